@@ -1,0 +1,124 @@
+"""The contract between the maths and an array library."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from functools import singledispatch
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+#: An array of any backend.
+Array: TypeAlias = Any
+#: A NumPy array in main memory.
+HostArray: TypeAlias = NDArray[Any]
+
+#: Tried in turn, relative to the matrix's scale, when rounding has made it indefinite.
+_RESCUE_JITTERS = (1e-12, 1e-10, 1e-8, 1e-6, 1e-4)
+
+
+class Backend(ABC):
+    """An array namespace, ``xp``, and the linear algebra that the array API lacks.
+
+    Matrices are float64 and may have one leading batch axis. Of a triangular or symmetric
+    matrix only the lower triangle is read or valid, unless a method says "full". An argument
+    named ``out`` is consumed: use the returned array instead.
+    """
+
+    xp: Any
+    #: Matrix entries in one chunk of work.
+    chunk_elements: int
+    #: Bytes that the first pass over the data may keep for the second.
+    keep_bytes: int
+
+    @abstractmethod
+    def asarray(self, values: Any) -> Array:
+        """Host values as an array of this backend, with the same dtype."""
+
+    @abstractmethod
+    def to_host(self, array: Array) -> HostArray:
+        """An array of this backend as a NumPy array."""
+
+    @abstractmethod
+    def zeros(self, *shape: int) -> Array:
+        """A float64 array of zeros."""
+
+    @abstractmethod
+    def flatnonzero(self, mask: Array) -> Array:
+        """The positions of the true entries in the flattened mask."""
+
+    @abstractmethod
+    def diagonal(self, A: Array) -> Array:
+        """A writable view of the diagonal."""
+
+    @abstractmethod
+    def mirror(self, out: Array) -> Array:
+        """The full symmetric matrix."""
+
+    @abstractmethod
+    def cholesky(self, out: Array) -> Array:
+        """The lower Cholesky factor. Raises NumPy's ``LinAlgError`` if there is none."""
+
+    @abstractmethod
+    def invert_lower(self, out: Array) -> Array:
+        """The inverse of one lower triangular matrix, with zeros above the diagonal."""
+
+    @abstractmethod
+    def cholesky_inverse(self, L: Array) -> Array:
+        """The full inverse of ``L Lᵀ``."""
+
+    @abstractmethod
+    def solve_lower(self, L: Array, B: Array, transpose: bool = False) -> Array:
+        """``L⁻¹ B``, or ``L⁻ᵀ B``."""
+
+    @abstractmethod
+    def times_lower(self, out: Array, L: Array, transpose: bool = False) -> Array:
+        """``out L``, or ``out Lᵀ``, for one matrix from :meth:`invert_lower`."""
+
+    @abstractmethod
+    def matmul(self, A: Array, B: Array) -> Array:
+        """``A B``."""
+
+    @abstractmethod
+    def add_product(self, out: Array, A: Array, B: Array, factor: float = 1.0) -> Array:
+        """``out + factor A B``."""
+
+    @abstractmethod
+    def subtract_outer(self, out: Array, V: Array) -> Array:
+        """The symmetric ``out − V Vᵀ``."""
+
+    @abstractmethod
+    def gram(self, V: Array, middle: Array | None = None) -> Array:
+        """The symmetric ``Vᵀ middle V``, summed over the batch. ``middle`` is full."""
+
+    def shifted_cholesky(self, A: Array, shift: Array, scale: Array, factor: float = 1.0) -> Array:
+        """The Cholesky factor of ``factor A + diag(shift)``, with jitter only if it needs some.
+
+        ``scale`` is the size of the numbers that the diagonal of ``A`` was computed from.
+        """
+        for jitter in (0.0, *_RESCUE_JITTERS):
+            shifted = A * factor
+            self.diagonal(shifted)[...] += shift + jitter * scale if jitter else shift
+            try:
+                return self.cholesky(shifted)
+            except np.linalg.LinAlgError:
+                continue
+        raise np.linalg.LinAlgError(
+            "The kernel is not positive semi-definite on this data. Use a valid covariance "
+            "function, such as a sum or product of scikit-learn's RBF, Matern and DotProduct."
+        )
+
+    def log_determinant(self, L: Array) -> Array:
+        """``log det (L Lᵀ)``, summed over the batch."""
+        return 2.0 * self.xp.sum(self.xp.log(self.diagonal(L)))
+
+    def dot(self, A: Array, B: Array) -> Array:
+        """The inner products of matching rows."""
+        return (A[..., None, :] @ B[..., :, None])[..., 0, 0]
+
+
+@singledispatch
+def backend_of(array: Array) -> Backend:
+    """The backend that owns an array. Each backend's module registers its array type."""
+    raise TypeError(f"No backend is registered for {type(array).__name__}.")

@@ -1,0 +1,120 @@
+"""Training rows, and their division into chunks of whole blocks."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol, TypeVar
+
+import numpy as np
+
+from .backend import Array, Backend, HostArray
+from .threads import Workers, total
+
+Result = TypeVar("Result")
+
+
+class Rows(NamedTuple):
+    """Distinct training rows, along one leading axis or two (block, row in block)."""
+
+    X: Array
+    #: The mean of a row's observations, one column a target.
+    y: Array
+    #: How many observations the row stands for.
+    weight: Array
+    #: Their squared deviations from ``y``, summed over observations and targets.
+    scatter: Array
+    #: The known part of one observation's noise variance.
+    noise: Array
+
+    @property
+    def size(self) -> int:
+        """The number of rows."""
+        return math.prod(self.weight.shape)
+
+    def take(self, index: Any) -> Rows:
+        """Index every field."""
+        return Rows(*(field[index] for field in self))
+
+    def on(self, backend: Backend) -> Rows:
+        """These host rows on a backend."""
+        return Rows(*map(backend.asarray, self))
+
+
+@dataclass(eq=False)
+class Chunk:
+    """Blocks of one size, stacked."""
+
+    rows: Rows
+    #: Whether a pass may leave its matrices in ``kept`` for the next one.
+    may_keep: bool = False
+    kept: Any = None
+
+
+class Chunked(Protocol):
+    """Training data under a choice of map: threads, a memory map or a cluster."""
+
+    @property
+    def backend(self) -> Backend:
+        """The backend of the chunks' arrays."""
+
+    def sum(self, function: Callable[[Chunk], Result]) -> Result:
+        """Add up ``function`` over all chunks in a fixed order. It may have to be pickled."""
+
+
+def spans(n: int, most: int) -> list[slice]:
+    """Cut ``range(n)`` into the fewest near-equal slices of at most ``most``."""
+    count = -(-n // max(most, 1))
+    return [slice(i * n // count, (i + 1) * n // count) for i in range(count)]
+
+
+def stacked_blocks(labels: HostArray, n_inducing: int, elements: int) -> Iterator[HostArray]:
+    """Row numbers of shape (blocks, rows a block), for chunks of about ``elements`` entries.
+
+    ``labels`` are non-negative integers.
+    """
+    sizes = np.bincount(labels)
+    order = np.argsort(labels, kind="stable")
+    starts = np.cumsum(sizes) - sizes
+    for size in np.unique(sizes[sizes > 0])[::-1].tolist():
+        # Fewer than M rows would not repay the M x M sum that each chunk returns.
+        most_rows = max(elements // (n_inducing + size), n_inducing)
+        first = starts[sizes == size]
+        for span in spans(len(first), round(most_rows / size)):
+            yield order[first[span, None] + np.arange(size)]
+
+
+@dataclass(frozen=True)
+class LocalChunks:
+    """Chunks in memory, mapped by threads."""
+
+    chunks: Sequence[Chunk]
+    backend: Backend
+    workers: Workers
+
+    def sum(self, function: Callable[[Chunk], Result]) -> Result:
+        """Add up ``function`` over all chunks in order."""
+        return total(self.workers.map(function, self.chunks))
+
+
+@dataclass(frozen=True)
+class Engine:
+    """The array backend and the threads of one user call."""
+
+    backend: Backend
+    workers: Workers
+
+    def chunks(self, rows: Rows, labels: HostArray, n_inducing: int, held: int = 0) -> LocalChunks:
+        """Chunk host rows by their block labels.
+
+        A pass holds ``held`` matrices for each kernel evaluation. The first chunks may keep
+        theirs, up to the backend's budget; with ``held=0`` none may.
+        """
+        chunks = []
+        budget = self.backend.keep_bytes if held else 0
+        for index in stacked_blocks(labels, n_inducing, self.backend.chunk_elements):
+            size = index.shape[1]
+            budget -= 8 * index.size * (held * (n_inducing + size) + 2 * size)
+            chunks.append(Chunk(rows.take(index).on(self.backend), may_keep=budget >= 0))
+        return LocalChunks(chunks, self.backend, self.workers)

@@ -1,0 +1,151 @@
+"""The NumPy backend: in-place BLAS on large matrices, vectorised NumPy on stacks of small ones."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from .backend import Array, Backend, HostArray, backend_of
+from .blas import INFO, call
+
+#: Up to this size, one foreign call for each matrix of a stack costs more than its arithmetic.
+_SMALL = 24
+#: Rows that :meth:`NumpyBackend.mirror` transposes at a time, so that they stay in cache.
+_STRIP = 64
+_ABOVE_DIAGONAL = ~np.tri(_STRIP, dtype=bool)
+
+
+def _is_small_stack(A: Array) -> bool:
+    return bool(A.ndim == 3 and A.shape[-1] <= _SMALL)
+
+
+def _invert_small(L: Array) -> Array:
+    return 1.0 / L if L.shape[-1] == 1 else np.linalg.inv(L)
+
+
+def _flat(A: Array) -> Array:
+    return np.ascontiguousarray(A).reshape(math.prod(A.shape[:-1]), A.shape[-1])
+
+
+class NumpyBackend(Backend):
+    """Fortran sees a C-ordered lower triangle as an upper one, and left and right swapped."""
+
+    xp = np
+    # A megabyte a matrix: large enough for BLAS's full rate, small enough to stay in cache.
+    chunk_elements = 2**17
+    keep_bytes = 2**29
+
+    def asarray(self, values: Any) -> Array:
+        return np.asarray(values)
+
+    def to_host(self, array: Array) -> HostArray:
+        return np.asarray(array)
+
+    def zeros(self, *shape: int) -> Array:
+        return np.zeros(shape)
+
+    def flatnonzero(self, mask: Array) -> Array:
+        return np.flatnonzero(mask)
+
+    def diagonal(self, A: Array) -> Array:
+        return np.einsum("...ii->...i", A)
+
+    def mirror(self, out: Array) -> Array:
+        for start in range(0, out.shape[-1], _STRIP):
+            stop = start + _STRIP
+            corner = out[..., start:stop, start:stop]
+            size = corner.shape[-1]
+            np.copyto(corner, corner.mT, where=_ABOVE_DIAGONAL[:size, :size])
+            out[..., start:stop, stop:] = out[..., stop:, start:stop].mT
+        return out
+
+    def cholesky(self, out: Array) -> Array:
+        n = out.shape[-1]
+        if n == 1 and np.all(out > 0):
+            return np.sqrt(out, out=out)
+        if _is_small_stack(out):
+            return np.linalg.cholesky(out)
+        call("dpotrf", b"U", n, out, n, INFO)
+        return out
+
+    def invert_lower(self, out: Array) -> Array:
+        call("dtrtri", b"U", b"N", len(out), out, len(out), INFO)
+        return np.tril(out)
+
+    def cholesky_inverse(self, L: Array) -> Array:
+        if _is_small_stack(L):
+            L_inv = _invert_small(L)
+            return self.matmul(L_inv.mT, L_inv)
+        out, n = L.copy(), L.shape[-1]
+        call("dpotri", b"U", n, out, n, INFO)
+        return self.mirror(out)
+
+    def solve_lower(self, L: Array, B: Array, transpose: bool = False) -> Array:
+        if _is_small_stack(L):
+            L_inv = _invert_small(L)
+            return self.matmul(L_inv.mT if transpose else L_inv, B)
+        out = np.array(B, order="C")
+        n, k = out.shape[-2:]
+        if k == 1:
+            call("dtrsv", b"U", b"N" if transpose else b"T", b"N", n, L, n, out, 1)
+        else:
+            call("dtrsm", b"R", b"U", b"T" if transpose else b"N", b"N", k, n, 1.0, L, n, out, k)
+        return out
+
+    def times_lower(self, out: Array, L: Array, transpose: bool = False) -> Array:
+        rows, m = _flat(out), len(L)
+        if len(rows) == 1:  # trmm would repack all of L for this one row
+            return out @ (L.T if transpose else L)
+        flag = b"T" if transpose else b"N"
+        call("dtrmm", b"L", b"U", flag, b"N", m, len(rows), 1.0, L, m, rows, m)
+        return rows.reshape(out.shape)
+
+    def matmul(self, A: Array, B: Array) -> Array:
+        if A.shape[-1] == 1:
+            return A * B
+        if B.ndim == 2:
+            return (_flat(A) @ B).reshape(*A.shape[:-1], B.shape[-1])
+        return A @ B
+
+    def add_product(self, out: Array, A: Array, B: Array, factor: float = 1.0) -> Array:
+        if B.ndim == 3 and min(out.shape[-2:]) <= _SMALL:
+            out += factor * (A @ B) if A.size > out.size else self.matmul(factor * A, B)
+            return out
+        out, A = np.ascontiguousarray(out), np.ascontiguousarray(A)
+        C, A = (_flat(out), _flat(A)) if B.ndim == 2 else (out, A)
+        (n, k), m = A.shape[-2:], B.shape[-1]
+        flag, B = (b"N", B) if B.flags.c_contiguous else (b"T", np.ascontiguousarray(B.mT))
+        call("dgemm", flag, b"N", m, n, k, float(factor), B, B.shape[-1], A, k, 1.0, C, m)
+        return out
+
+    def subtract_outer(self, out: Array, V: Array) -> Array:
+        if _is_small_stack(out):
+            out -= V @ V.mT
+        else:
+            n, k = V.shape[-2:]
+            call("dsyrk", b"U", b"T", n, k, -1.0, V, k, 1.0, out, n)
+        return out
+
+    def gram(self, V: Array, middle: Array | None = None) -> Array:
+        if middle is None:
+            terms = [(1.0, _flat(V))]
+        elif middle.shape[-1] > 1:
+            return _flat(V).T @ _flat(middle @ V)
+        else:  # syrk does half a product's work, but takes rows of one sign at a time
+            terms = []
+            for sign in (1.0, -1.0):
+                chosen = sign * middle[:, 0, 0] > 0
+                rows = V[chosen, 0]
+                rows *= np.sqrt(sign * middle[chosen, 0])
+                terms.append((sign, rows))
+        m = V.shape[-1]
+        out = np.zeros((m, m))
+        for sign, rows in terms:
+            call("dsyrk", b"U", b"N", m, len(rows), sign, rows, m, 1.0, out, m)
+        return out
+
+
+NUMPY = NumpyBackend()
+backend_of.register(np.ndarray, lambda array: NUMPY)
