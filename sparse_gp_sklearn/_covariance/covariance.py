@@ -1,0 +1,95 @@
+"""A compiled kernel at one value of its hyperparameters."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from enum import IntEnum
+
+import numpy as np
+
+from .._execution.backend import Array, HostArray, backend_of
+from .nodes import Arguments, Evaluation, Leaf, Node, One
+from .radial import Radial, SquaredExponential
+
+
+class Role(IntEnum):
+    """What an entry of theta means, as far as start values need to know."""
+
+    AMPLITUDE = 0
+    LENGTH = 1
+    NOISE = 2
+    OTHER = 3
+
+
+@dataclass(frozen=True, eq=False)
+class Covariance:
+    """A kernel split into the covariance of the function and white noise.
+
+    The methods return values, which the caller may overwrite, and a pullback as described in
+    :mod:`.nodes`.
+    """
+
+    signal: Node
+    white: Node
+    leaves: tuple[Leaf, ...]
+    #: The logarithms of the free hyperparameters, in scikit-learn's order.
+    theta: HostArray
+    bounds: HostArray
+    roles: HostArray
+    #: The typical size of each column of X.
+    spread: HostArray
+
+    def at(self, theta: HostArray) -> Covariance:
+        """The same kernel at other hyperparameters."""
+        return replace(self, theta=np.array(theta, dtype=float))
+
+    @property
+    def matrices_held(self) -> int:
+        """About how many matrices of its own size an evaluation keeps alive."""
+        return 1 + sum(1 if isinstance(leaf, SquaredExponential) else 2 for leaf in self.leaves)
+
+    @property
+    def radial_leaves(self) -> list[Radial]:
+        """The leaves that have length scales in the units of X."""
+        return [leaf for leaf in self.leaves if isinstance(leaf, Radial)]
+
+    def metric(self) -> HostArray:
+        """One scale a column: its shortest length scale, or else its spread."""
+        scale = np.full(len(self.spread), np.inf)
+        for leaf in self.radial_leaves:
+            scale[leaf.columns] = np.minimum(
+                scale[leaf.columns], leaf.length_scale.read(self.theta)
+            )
+        return np.where(np.isfinite(scale), scale, self.spread)
+
+    def _evaluate(self, node: Node, X: Array, Z: Array | None, inputs: bool) -> Evaluation:
+        at = Arguments(backend_of(X), self.theta, X, Z, inputs)
+        shape = (*X.shape[:-1], *(() if Z is None else Z.shape[-2:-1]))
+        K, pullback = (One() if 0 in shape else node)(at)
+        # A leaf's pullback needs its values intact, and a constant's are not yet an array.
+        if isinstance(node, Leaf) or tuple(K.shape) != shape:
+            K = K + at.backend.zeros(*shape)
+        return K, pullback
+
+    def cross(self, X: Array, Z: Array, inputs: bool = False) -> Evaluation:
+        """The function's covariance between two sets of points, with the same batch shape."""
+        return self._evaluate(self.signal, X, Z, inputs)
+
+    def variance(self, X: Array, inputs: bool = False) -> Evaluation:
+        """The function's variance at each point."""
+        return self._evaluate(self.signal, X, None, inputs)
+
+    def noise(self, X: Array, inputs: bool = False) -> Evaluation:
+        """The noise variance at each point."""
+        return self._evaluate(self.white, X, None, inputs)
+
+    def mean_noise(self, X: HostArray, weight: HostArray) -> float:
+        """The weighted average of the noise variance."""
+        return float(np.average(self.noise(X)[0], weights=weight))
+
+    def within(self, X: Array) -> Evaluation:
+        """The function's covariance inside each of a stack of blocks."""
+        if X.shape[-2] > 1:
+            return self.cross(X, X)
+        k, pullback = self.variance(X)
+        return k[..., None], lambda K_bar: pullback(K_bar[..., 0])

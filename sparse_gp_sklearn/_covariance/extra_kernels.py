@@ -1,0 +1,189 @@
+"""Two scikit-learn kernels of our own, published as :mod:`sparse_gp_sklearn.kernels`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.gaussian_process.kernels import (
+    Hyperparameter,
+    Kernel,
+    NormalizedKernelMixin,
+    StationaryKernelMixin,
+)
+
+from .._execution.backend import HostArray
+
+
+class Columns(Kernel):
+    """A kernel that sees only some columns of X.
+
+    Parameters
+    ----------
+    kernel : Kernel
+        The kernel to apply. Its parameters are nested under ``kernel__``.
+    columns : int, sequence of int, boolean mask or slice
+        The positions of its columns.
+
+    Examples
+    --------
+    >>> from sklearn.gaussian_process.kernels import RBF, DotProduct
+    >>> from sparse_gp_sklearn.kernels import Columns
+    >>> kernel = Columns(RBF(), [0, 1]) + Columns(DotProduct(), 2)
+    >>> kernel([[0.0, 0.0, 2.0]], [[0.0, 0.0, 3.0]])
+    array([[8.]])
+    """
+
+    __module__ = "sparse_gp_sklearn.kernels"
+
+    def __init__(self, kernel: Kernel, columns: ArrayLike | slice) -> None:
+        self.kernel = kernel
+        self.columns = columns
+
+    def positions(self, n_features: int) -> HostArray:
+        """The chosen columns, as positions among ``n_features``."""
+        index: Any = self.columns if isinstance(self.columns, slice) else np.ravel(self.columns)
+        advice = (
+            f"Columns needs distinct integer positions among the {n_features} columns that it is "
+            f"given, got {self.columns!r}. For names, use df.columns.get_indexer(names)."
+        )
+        try:
+            positions: HostArray = np.arange(n_features)[index]
+        except (IndexError, TypeError) as error:
+            raise ValueError(advice) from error
+        if not 0 < len(positions) == len(set(positions)):
+            raise ValueError(advice)
+        return positions
+
+    def _select(self, X: ArrayLike) -> HostArray:
+        X = np.atleast_2d(X)
+        return X[:, self.positions(X.shape[1])]
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """The parameters, with those of the inner kernel if ``deep``."""
+        nested = self.kernel.get_params() if deep else {}
+        own = {"kernel": self.kernel, "columns": self.columns}
+        return own | {f"kernel__{name}": value for name, value in nested.items()}
+
+    @property
+    def hyperparameters(self) -> list[Hyperparameter]:
+        """The inner kernel's hyperparameters."""
+        return [h._replace(name=f"kernel__{h.name}") for h in self.kernel.hyperparameters]
+
+    @property
+    def theta(self) -> HostArray:
+        """The logarithms of the inner kernel's free hyperparameters."""
+        return np.asarray(self.kernel.theta)
+
+    @theta.setter
+    def theta(self, theta: HostArray) -> None:
+        self.kernel.theta = theta
+
+    @property
+    def bounds(self) -> HostArray:
+        """The bounds on theta."""
+        return np.asarray(self.kernel.bounds)
+
+    def __call__(
+        self, X: ArrayLike, Y: ArrayLike | None = None, eval_gradient: bool = False
+    ) -> Any:
+        """The kernel matrix and, on request, its gradient in theta."""
+        return self.kernel(self._select(X), None if Y is None else self._select(Y), eval_gradient)
+
+    def diag(self, X: ArrayLike) -> HostArray:
+        """The diagonal of ``self(X)``."""
+        return np.asarray(self.kernel.diag(self._select(X)))
+
+    def is_stationary(self) -> bool:
+        """Whether the inner kernel is stationary."""
+        return bool(self.kernel.is_stationary())
+
+    def __eq__(self, other: object) -> bool:
+        return (
+            type(other) is Columns
+            and self.kernel == other.kernel
+            and np.array_equal(np.asarray(self.columns), np.asarray(other.columns))
+        )
+
+    def __repr__(self) -> str:
+        return f"Columns({self.kernel!r}, {self.columns!r})"
+
+
+class Periodic(StationaryKernelMixin, NormalizedKernelMixin, Kernel):
+    """A periodic kernel that is valid in any dimension.
+
+    ``k(x, y) = exp(-2 sum_c sin(pi (x_c - y_c) / periodicity_c)**2 / length_scale_c**2)``.
+    On one column it equals scikit-learn's ``ExpSineSquared``.
+
+    Parameters
+    ----------
+    length_scale : float or array of shape (n_features,), default=1.0
+        The smoothness within one period. It has no units.
+    periodicity : float or array of shape (n_features,), default=1.0
+        The period, in the units of X.
+    length_scale_bounds : pair of floats or "fixed", default=(1e-5, 1e5)
+        The bounds on ``length_scale``.
+    periodicity_bounds : pair of floats or "fixed", default=(1e-5, 1e5)
+        The bounds on ``periodicity``.
+
+    Examples
+    --------
+    >>> from sparse_gp_sklearn.kernels import Periodic
+    >>> Periodic(periodicity=[24.0, 7.0])([[1.0, 2.0]], [[25.0, 16.0]])
+    array([[1.]])
+    """
+
+    __module__ = "sparse_gp_sklearn.kernels"
+
+    def __init__(
+        self,
+        length_scale: ArrayLike = 1.0,
+        periodicity: ArrayLike = 1.0,
+        length_scale_bounds: tuple[float, float] | str = (1e-5, 1e5),
+        periodicity_bounds: tuple[float, float] | str = (1e-5, 1e5),
+    ) -> None:
+        self.length_scale = length_scale
+        self.periodicity = periodicity
+        self.length_scale_bounds = length_scale_bounds
+        self.periodicity_bounds = periodicity_bounds
+
+    @property
+    def hyperparameter_length_scale(self) -> Hyperparameter:
+        """The specification of ``length_scale``."""
+        size = np.size(self.length_scale)
+        return Hyperparameter("length_scale", "numeric", self.length_scale_bounds, size)
+
+    @property
+    def hyperparameter_periodicity(self) -> Hyperparameter:
+        """The specification of ``periodicity``."""
+        size = np.size(self.periodicity)
+        return Hyperparameter("periodicity", "numeric", self.periodicity_bounds, size)
+
+    def __call__(
+        self, X: ArrayLike, Y: ArrayLike | None = None, eval_gradient: bool = False
+    ) -> Any:
+        """The kernel matrix and, on request, its gradient in theta."""
+        if eval_gradient and Y is not None:
+            raise ValueError("Gradient can only be evaluated when Y is None.")
+        X = np.atleast_2d(X).astype(float)
+        difference = X[:, None] - (X if Y is None else np.atleast_2d(Y))
+        angle = np.pi * difference / np.asarray(self.periodicity)
+        weight = 2.0 / np.square(np.asarray(self.length_scale, dtype=float))
+        terms = weight * np.sin(angle) ** 2
+        K = np.exp(-terms.sum(axis=-1))
+        if not eval_gradient:
+            return K
+        slopes = [np.empty((*K.shape, 0))]
+        by_column = (2.0 * terms, weight * angle * np.sin(2.0 * angle))
+        for spec, slope in zip(self.hyperparameters, by_column, strict=True):
+            if not spec.fixed:
+                slopes.append(slope if spec.n_elements > 1 else slope.sum(axis=-1, keepdims=True))
+        return K, K[..., None] * np.concatenate(slopes, axis=-1)
+
+    def __repr__(self) -> str:
+        length, period = (
+            np.array2string(np.asarray(value), separator=", ", formatter={"all": "{:.3g}".format})
+            for value in (self.length_scale, self.periodicity)
+        )
+        return f"Periodic(length_scale={length}, periodicity={period})"

@@ -1,0 +1,197 @@
+"""Kernels of a scaled distance: one distance routine, and a profile for each family."""
+
+from __future__ import annotations
+
+import math
+from abc import abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import gamma, kv
+
+from .._execution.backend import Array, Backend, HostArray
+from .nodes import Arguments, Evaluation, Leaf, Parameter
+
+#: A squared distance under this share of the squared norms has lost four digits to cancellation.
+_CANCELLED = 1e-4
+#: Decay stops at exp(-230) = 1e-100, because subnormal numbers are very slow to multiply.
+_MOST_DECAY = 230.0
+
+
+class Distances:
+    """Squared distances between scaled points, by one matrix product."""
+
+    def __init__(self, backend: Backend, X: Array, Z: Array, inverse_scale: Array) -> None:
+        self._backend, self._inverse_scale = backend, inverse_scale
+        self._X, self._Z = X, Z
+        # One of Z's own points: that removes offsets exactly, and ignores the query batch.
+        middle = Z.shape[-2] // 2
+        centre = Z[..., middle : middle + 1, :]
+        self._x = (X - centre) * inverse_scale
+        self._z = self._x if Z is X else (Z - centre) * inverse_scale
+        self._coincident: Array = None
+
+    def squared(self) -> Array:
+        """The matrix, with a relative error under 1e-11 even for near points far from the rest."""
+        backend, x, z = self._backend, self._x, self._z
+        xp = backend.xp
+        xx, zz = backend.dot(x, x)[..., None], backend.dot(z, z)[..., None]
+        left = xp.concat([x, xx, xp.ones_like(xx)], axis=-1)
+        r2 = left @ xp.concat([-2.0 * z, xp.ones_like(zz), zz], axis=-1).mT
+
+        near = backend.flatnonzero(r2 <= _CANCELLED * zz.mT)
+        (n, m), d = r2.shape[-2:], x.shape[-1]
+        X, Z = self._X.reshape(-1, d), self._Z.reshape(-1, d)
+        flat = r2.reshape(-1)
+        step = max(backend.chunk_elements // d, 1)
+        for start in range(0, len(near), step):
+            part = near[start : start + step]
+            difference = (X[part // m] - Z[part // (n * m) * m + part % m]) * self._inverse_scale
+            flat[part] = backend.dot(difference, difference)
+        self._coincident = near[flat[near] == 0]
+        return r2
+
+    def moments(self, G: Array) -> tuple[Array, Array]:
+        """``Σ_i G[i, j] (x_i − z_j)`` and ``Σ_i G[i, j] (x_i − z_j)²``, column by column."""
+        xp, x, z = self._backend.xp, self._x, self._z
+        # These pairs add nothing, but would not cancel exactly in the expansion below.
+        flat = G.reshape(-1)
+        flat[self._coincident] = 0.0
+        powers = xp.concat([x, x * x, xp.ones_like(x[..., :1])], axis=-1)
+        sums = flat.reshape(G.shape).mT @ powers
+        d = x.shape[-1]
+        Gx, Gxx, G1 = sums[..., :d], sums[..., d:-1], sums[..., -1:]
+        first = Gx - G1 * z
+        return first, Gxx - (Gx + first) * z
+
+
+class Profile(NamedTuple):
+    """A correlation function of the squared distance s, with ``dK/ds = −factor × slope / 2``."""
+
+    K: Array
+    slope: Callable[[], Array]
+    factor: float = 1.0
+    #: A shape parameter, and the derivative of K in its logarithm.
+    shape: tuple[Parameter, Callable[[], Array]] | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Radial(Leaf):
+    """A function of ``s = stretch × |(x − z) / length_scale|²``."""
+
+    length_scale: Parameter
+
+    @property
+    @abstractmethod
+    def stretch(self) -> float:
+        """The constant that the profile wants folded into the distances."""
+
+    @abstractmethod
+    def profile(self, at: Arguments, s: Array) -> Profile:
+        """The correlations. It may overwrite ``s``."""
+
+    def matrix(self, at: Arguments, X: Array, Z: Array) -> Evaluation:
+        inverse = at.backend.asarray(math.sqrt(self.stretch) / self.length_scale.read(at.theta))
+        distances = Distances(at.backend, X, Z, inverse)
+        K, slope, factor, shape = self.profile(at, distances.squared())
+
+        def pullback(K_bar: Array) -> Array:
+            out = at.blank()
+            first, second = distances.moments(K_bar * slope())
+            self.length_scale.accumulate(out, factor * second)
+            if shape is not None and shape[0].slot is not None:
+                shape[0].accumulate(out, at.contract(K_bar, shape[1]())[..., None])
+            if at.inputs:
+                self.add_input_slopes(at, out, first * (factor * inverse))
+            return out
+
+        return K, pullback
+
+
+def decay(backend: Backend, x: Array, most: float = _MOST_DECAY) -> Array:
+    """``exp(−x)``. It caps ``x`` in place."""
+    xp = backend.xp
+    if float(xp.max(x)) > most:
+        xp.clip(x, None, most, out=x)
+    out = -x
+    return xp.exp(out, out=out)
+
+
+class SquaredExponential(Radial):
+    """``exp(−r² / 2)``."""
+
+    stretch = 0.5
+
+    def profile(self, at: Arguments, s: Array) -> Profile:
+        K = decay(at.backend, s)
+        return Profile(K, lambda: K, 2.0)
+
+
+@dataclass(frozen=True, eq=False)
+class Quadratic(Radial):
+    """``(1 + r² / 2α)^−α``."""
+
+    alpha: Parameter
+    stretch = 0.5
+
+    def profile(self, at: Arguments, s: Array) -> Profile:
+        alpha = self.alpha.scalar(at.theta)
+        s /= alpha
+        exponent = alpha * at.backend.xp.log1p(s)
+        K = decay(at.backend, exponent)
+        shape = (self.alpha, lambda: K * (alpha * s / (1.0 + s) - exponent))
+        return Profile(K, lambda: K / (1.0 + s), 2.0, shape)
+
+
+def _bessel(nu: float, order: float, r: HostArray) -> HostArray:
+    """``2^(1−ν) / Γ(ν) r^order K_order(r)``, which is finite for the low orders used here."""
+    r = np.maximum(r, 1e-100)
+    return np.asarray(2.0 ** (1.0 - nu) / gamma(nu) * r**order * kv(order, r))
+
+
+@dataclass(frozen=True, eq=False)
+class Matern(Radial):
+    """``f_ν(r) = 2^(1−ν) / Γ(ν) r^ν K_ν(r)`` at ``r = √(2ν)`` times the scaled distance.
+
+    Orders above two come from ``f_(ν+1) = f_ν + r² f_(ν−1) / (4ν(ν−1))``, which cannot overflow
+    and needs no Bessel function at half-integers. The slope is ``f_(ν−1) / (2(ν−1))``.
+    """
+
+    nu: float
+
+    @property
+    def stretch(self) -> float:
+        return 2.0 * self.nu
+
+    def profile(self, at: Arguments, s: Array) -> Profile:
+        backend, nu = at.backend, self.nu
+        xp = backend.xp
+        r = xp.sqrt(s) if nu > 2 else xp.sqrt(s, out=s)
+
+        def bessel(nu: float, order: float) -> Array:
+            return backend.asarray(_bessel(nu, order, backend.to_host(r)))
+
+        if nu == 0.5:
+            K = decay(backend, r)
+            r += 1e-100  # the pullback drops coincident points, but must not divide by zero
+            return Profile(K, lambda: K / r)
+        if nu <= 1:
+            return Profile(bessel(nu, nu), lambda: bessel(nu, nu - 1.0))
+
+        steps = math.ceil(nu) - 2
+        order = nu - steps
+        if order == 1.5:
+            lower = decay(backend, r, min(_MOST_DECAY + nu, 700.0))
+            K = r
+            K += 1.0
+            K *= lower
+        else:
+            lower, K = bessel(order - 1.0, order - 1.0), bessel(order, order)
+        for _ in range(steps):
+            lower *= s
+            lower *= 0.25 / (order * (order - 1.0))
+            lower += K
+            lower, K, order = K, lower, order + 1.0
+        return Profile(K, lambda: lower, 0.5 / (nu - 1.0))

@@ -1,0 +1,5 @@
+"""Kernels that scikit-learn lacks. They also work with its own Gaussian processes."""
+
+from ._covariance.extra_kernels import Columns, Periodic
+
+__all__ = ["Columns", "Periodic"]
