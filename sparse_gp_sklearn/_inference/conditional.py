@@ -1,0 +1,105 @@
+"""The prediction formula: average over q(u), and condition the residual on a set R of rows.
+
+With ``w = (D_RR + S_R)⁻¹ D_R*`` and ``g = v − V_Rᵀ w``::
+
+    mean = vᵀm + wᵀ (y_R − V_R m)        var = D** − wᵀ D_R* + gᵀ A⁻¹ g
+
+Arrays are stacks: each of B sets of k rows serves q queries. R may be empty.
+"""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from .._execution.backend import Array, HostArray
+from .._execution.chunks import Rows
+from .posterior import Posterior
+from .prior import floored
+
+
+class Observed(NamedTuple):
+    """What conditioning needs to know of each training row."""
+
+    X: Array
+    V: Array
+    S: Array
+    variance: Array
+    #: ``y − V m``.
+    residual: Array
+
+    @classmethod
+    def build(cls, posterior: Posterior, rows: Rows) -> Observed:
+        """Project rows that are on the posterior's backend."""
+        prior = posterior.prior
+        V = prior.whiten(prior.cross(rows.X)[0])
+        variance = prior.covariance.variance(rows.X)[0]
+        S = floored(prior.covariance.noise(rows.X)[0] + rows.noise, variance) / rows.weight
+        return cls(rows.X, V, S, variance, rows.y - prior.backend.matmul(V, posterior.m))
+
+    def take(self, index: Any) -> Observed:
+        """Index every field."""
+        return Observed(*(field[index] for field in self))
+
+
+class Spread(NamedTuple):
+    """The latent variance of each query, and the vectors that it is made from."""
+
+    variance: Array
+    #: Of shape (B, q, M). Only on request, like w.
+    g: Array | None = None
+    #: Of shape (B, q, k).
+    w: Array | None = None
+
+
+class Conditional(NamedTuple):
+    """The process given a stack of sets of rows. Its mean is ``K*u u_weights + K*R alpha``."""
+
+    posterior: Posterior
+    #: The rows' numbers in the training data, of shape (B, k).
+    members: HostArray
+    observed: Observed
+    #: The Cholesky factors of ``D_RR + S_R``.
+    L: Array
+    alpha: Array
+    u_weights: Array
+
+    @classmethod
+    def build(
+        cls, posterior: Posterior, members: HostArray, observed: Observed, D: Array | None = None
+    ) -> Conditional:
+        """Factorise the sets. ``D`` is their residual covariance, if it is already at hand."""
+        prior = posterior.prior
+        backend = prior.backend
+        L, alpha = backend.zeros(len(members), 0, 0), observed.residual
+        if members.size:
+            D = prior.residual(observed.X, observed.V)[0] if D is None else D
+            L = backend.shifted_cholesky(D, observed.S, observed.variance)
+            alpha = backend.solve_lower(L, backend.solve_lower(L, alpha), transpose=True)
+        whitened = posterior.m.mT - alpha.mT @ observed.V
+        u_weights = backend.times_lower(whitened, prior.Luu_inv).mT
+        return cls(posterior, members, observed, L, alpha, u_weights)
+
+    def kernels(self, X: Array) -> tuple[Array, Array]:
+        """K*u and K*R, for queries of shape (B, q, d)."""
+        prior = self.posterior.prior
+        return prior.cross(X)[0], prior.covariance.cross(X, self.observed.X)[0]
+
+    def mean(self, Kxu: Array, KxR: Array) -> Array:
+        """The predictive mean, of shape (B, q, targets)."""
+        return Kxu @ self.u_weights + KxR @ self.alpha
+
+    def spread(self, X: Array, Kxu: Array, KxR: Array, vectors: bool = False) -> Spread:
+        """The latent variance, of shape (B, q). It consumes both kernel matrices."""
+        prior, V = self.posterior.prior, self.observed.V
+        backend = prior.backend
+        g, w = prior.whiten(Kxu), KxR
+        variance = prior.covariance.variance(X)[0] - backend.dot(g, g)
+        if self.members.size:
+            half = backend.solve_lower(self.L, backend.add_product(KxR, g, V.mT, -1.0).mT)
+            variance -= backend.xp.einsum("bkq,bkq->bq", half, half)
+            if vectors or len(prior.Z):
+                w = backend.solve_lower(self.L, half, transpose=True).mT
+                g = backend.add_product(g, w, V, -1.0)
+        variance = backend.xp.clip(variance, 0.0, None)
+        variance += self.posterior.spread(g + 0.0 if vectors else g)
+        return Spread(variance, g, w) if vectors else Spread(variance)

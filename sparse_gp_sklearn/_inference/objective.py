@@ -1,0 +1,255 @@
+"""The objective and its gradient, as two passes over chunks of blocks.
+
+With ``Λ = a D + S`` the objective is ``log N(y; 0, V Vᵀ + blockdiag Λ)`` less a penalty. The
+theory page derives both passes in these symbols.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+from .._execution.backend import Array, HostArray
+from .._execution.chunks import Chunk, Chunked, Rows
+from .posterior import Posterior, Sums
+from .prior import NOISE_FLOOR, Gradient, Prior, floored
+
+#: Each target costs the information matrix one pullback, and a few estimate it well enough.
+_INFORMATION_TARGETS = 3
+
+
+@dataclass(frozen=True)
+class Approximation:
+    """A power a, and the penalty ``w/(2p) Σ log det(I + p S⁻¹D)``, or its limit at p = 0."""
+
+    power: float
+    penalty_weight: float = 0.0
+    penalty_power: float = 0.0
+
+    @classmethod
+    def named(cls, objective: str, power: float) -> Approximation:
+        """One of ``"pep"``, ``"generative"`` and ``"tight"``."""
+        penalties = {"pep": (1.0 - power, power), "generative": (0.0, power), "tight": (1.0, 1.0)}
+        return cls(power, *penalties[objective])
+
+    @property
+    def ignores_blocks(self) -> bool:
+        """Whether only the diagonal of D matters, as in VFE and DTC."""
+        return self.power == self.penalty_power == 0
+
+
+#: With no pseudo-points, each block is an exact GP of its own.
+EXACT = Approximation.named("pep", 1.0)
+
+
+class Evaluated(NamedTuple):
+    """The objective and its derivatives."""
+
+    value: float
+    theta_bar: HostArray
+    Z_bar: HostArray
+    #: The average information in theta, a positive estimate of minus the Hessian, if asked for.
+    information: HostArray | None = None
+
+
+class _Shared(NamedTuple):
+    """What the second pass needs from the first.
+
+    ``V_bar = β mᵀ + Λ⁻¹ V B − 2 Kbb_bar V`` with ``B = −A⁻¹``, once for each target. When blocks
+    are ignored the last term is a multiple of ``Λ⁻¹ V``. Then B takes in both it and ``Luu⁻¹``,
+    and a single product gives Kfu_bar.
+    """
+
+    m: Array
+    B: Array
+    #: ``mᵀ Luu⁻¹``.
+    mean_weights: Array
+
+
+class _Derivatives(NamedTuple):
+    gradient: Gradient
+    V_Kbb_bar_V: Array
+
+
+class _Independent(NamedTuple):
+    value: Array
+    theta_bar: Array
+    information: Array
+
+
+class Blocks:
+    """One chunk's matrices, which both passes share."""
+
+    def __init__(self, prior: Prior, approximation: Approximation, rows: Rows) -> None:
+        self.prior, self.approximation, self.rows = prior, approximation, rows
+        self.backend = prior.backend
+        self.projection = prior.project(rows.X, keep_Kfu=approximation.ignores_blocks)
+        noise, self.noise_pullback = prior.covariance.noise(rows.X)
+        noise += rows.noise
+        #: The noise variance of one observation; S is that of a row's mean.
+        self.noise = floored(noise, self.projection.variance)
+        self.at_floor = self.noise > noise
+        self.S = self.noise / rows.weight
+        self.L = self.L_penalty = self._factor(approximation.power)
+        if approximation.penalty_power != approximation.power:
+            self.L_penalty = self._factor(approximation.penalty_power)
+
+    def _factor(self, power: float) -> Array:
+        _, D, variance, *_ = self.projection
+        return self.backend.shifted_cholesky(D, self.S, variance, power)
+
+    def _penalty(self) -> Array:
+        """Each pivot exceeds S by a sum that has full relative precision, however small p is."""
+        backend, weight = self.backend, self.approximation.penalty_weight
+        xp, p = backend.xp, self.approximation.penalty_power
+        d = backend.diagonal(self.projection.D)
+        if p == 0:
+            return 0.5 * weight * (xp.clip(d, 0.0, None) / self.S).sum()
+        below = xp.tril(self.L_penalty, k=-1)
+        excess = xp.clip(p * d - backend.dot(below, below), 0.0, None)
+        return 0.5 * weight * xp.log1p(excess / self.S).sum() / p
+
+    def sums(self) -> Sums:
+        """The first pass."""
+        backend, rows = self.backend, self.rows
+        xp, n_targets = backend.xp, rows.y.shape[-1]
+        W = backend.solve_lower(self.L, self.projection.V)
+        e = backend.solve_lower(self.L, rows.y).reshape(rows.size, n_targets)
+        # The last two terms and the scatter turn the density of row means into that of the
+        # observations behind them.
+        log_terms = (
+            backend.log_determinant(self.L)
+            + math.log(2 * math.pi) * rows.weight.sum()
+            + ((rows.weight - 1.0) * xp.log(self.noise) + xp.log(rows.weight)).sum()
+        )
+        value = -0.5 * (n_targets * log_terms + (e * e).sum() + (rows.scatter / self.noise).sum())
+        if self.approximation.penalty_weight:
+            value -= n_targets * self._penalty()
+        return Sums(backend.gram(W), W.reshape(rows.size, W.shape[-1]).mT @ e, value)
+
+    def beta(self, m: Array) -> Array:
+        """``Λ⁻¹ (y − V m)``."""
+        backend = self.backend
+        half = backend.solve_lower(self.L, self.rows.y - backend.matmul(self.projection.V, m))
+        return backend.solve_lower(self.L, half, transpose=True)
+
+    def derivatives(self, shared: _Shared) -> _Derivatives:
+        """The second pass."""
+        backend, approximation = self.backend, self.approximation
+        V, D, _, Kfu, *_ = self.projection
+        n_targets = self.rows.y.shape[-1]
+        beta = self.beta(shared.m)
+        Lambda_inv = backend.cholesky_inverse(self.L)
+        Lambda_bar = backend.add_product(Lambda_inv * (-0.5 * n_targets), beta, beta.mT, 0.5)
+        P = backend.matmul(Lambda_inv, V)
+        G = backend.matmul(P, shared.B)
+        if approximation.ignores_blocks:  # G has passed through Luu⁻¹, which Kfu undoes
+            explained = n_targets * approximation.penalty_weight * backend.dot(P, V)
+            Lambda_bar += 0.5 * Lambda_inv * (explained - backend.dot(G, Kfu))[..., None]
+        else:
+            Lambda_bar = backend.add_product(Lambda_bar, G, P.mT, -0.5)
+        S_bar = backend.diagonal(Lambda_bar) + 0.0
+
+        Kbb_bar = Lambda_bar
+        if approximation.power != 1:
+            Kbb_bar *= approximation.power
+        if weight := 0.5 * n_targets * approximation.penalty_weight:
+            same = self.L_penalty is self.L
+            inverse = Lambda_inv if same else backend.cholesky_inverse(self.L_penalty)
+            Kbb_bar -= weight * inverse
+            S_bar += weight * backend.dot(inverse, backend.mirror(D)) / self.S
+
+        if approximation.ignores_blocks:
+            Kfu_bar, V_Kbb_bar_V = backend.add_product(G, beta, shared.mean_weights), 0.0
+        else:
+            V_bar = backend.add_product(G, beta, shared.m.mT)
+            V_bar = backend.add_product(V_bar, Kbb_bar, V, -2.0)
+            Kfu_bar = backend.times_lower(V_bar, self.prior.Luu_inv)
+            V_Kbb_bar_V = backend.gram(V, Kbb_bar)
+
+        extra = self.rows.scatter / self.noise - n_targets * (self.rows.weight - 1.0)
+        noise_bar = S_bar / self.rows.weight + 0.5 * extra / self.noise
+        backend.diagonal(Kbb_bar)[...] += NOISE_FLOOR * noise_bar * self.at_floor
+        theta_bar, Z_bar = self.projection.gradient(Kfu_bar, Kbb_bar)
+        theta_bar += self.noise_pullback(noise_bar * ~self.at_floor).sum((0, 1))
+        return _Derivatives(Gradient(theta_bar, Z_bar), V_Kbb_bar_V)
+
+    def information(self, beta: Array) -> Array:
+        """``½ βᵀ ∂Λ Λ⁻¹ ∂Λ β`` for every pair of hyperparameters, with no pseudo-points."""
+        backend, rows = self.backend, self.rows
+        n_targets = beta.shape[-1]
+        used = min(n_targets, _INFORMATION_TARGETS)
+        noise_slopes = self.noise_pullback(backend.xp.ones_like(self.S) * ~self.at_floor)
+        out = backend.gram(noise_slopes * (rows.scatter**0.5 / self.noise**1.5)[..., None])
+        for target in range(used):
+            column = beta[..., target : target + 1]
+            U = self.projection.Kbb_pullback(column)
+            U += noise_slopes * (column / rows.weight[..., None])
+            out += backend.gram(backend.solve_lower(self.L, U)) * (n_targets / used)
+        return 0.5 * out
+
+
+def _first_pass(prior: Prior, approximation: Approximation, keep: bool, chunk: Chunk) -> Sums:
+    # Replacing the last evaluation's matrices chunk by chunk reuses their memory.
+    chunk.kept = None
+    blocks = Blocks(prior, approximation, chunk.rows)
+    if keep and chunk.may_keep:
+        chunk.kept = blocks
+    return blocks.sums()
+
+
+def _second_pass(
+    prior: Prior, approximation: Approximation, shared: _Shared, chunk: Chunk
+) -> _Derivatives:
+    return (chunk.kept or Blocks(prior, approximation, chunk.rows)).derivatives(shared)
+
+
+def condition(prior: Prior, approximation: Approximation, data: Chunked) -> Posterior:
+    """The posterior and the objective's value.
+
+    If the approximation ignores blocks, the data must come in blocks of one row.
+    """
+    return Posterior.build(prior, data.sum(partial(_first_pass, prior, approximation, False)))
+
+
+def evaluate(prior: Prior, approximation: Approximation, data: Chunked) -> Evaluated:
+    """The objective and its gradient, for data as in :func:`condition`."""
+    backend = prior.backend
+    sums = data.sum(partial(_first_pass, prior, approximation, True))
+    posterior = Posterior.build(prior, sums)
+    m, n_targets = posterior.m, posterior.m.shape[1]
+
+    B = -n_targets * posterior.A_inv()
+    # Σ V_barᵀ V = m mᵀ + A⁻¹ − I − 2 Σ Vᵀ Kbb_bar V, so only the last term needs the rows.
+    V_bar_V = backend.add_product(-B, m, m.mT)
+    backend.diagonal(V_bar_V)[...] -= n_targets
+    if approximation.ignores_blocks:
+        weight = n_targets * approximation.penalty_weight
+        V_bar_V += weight * sums.precision
+        backend.diagonal(B)[...] += weight
+        B = backend.times_lower(B, prior.Luu_inv)
+
+    shared = _Shared(m, B, m.mT @ prior.Luu_inv)
+    gradient, V_Kbb_bar_V = data.sum(partial(_second_pass, prior, approximation, shared))
+    V_bar_V -= 2.0 * V_Kbb_bar_V
+    return Evaluated(posterior.value, *prior.finish(gradient, backend.mirror(V_bar_V)))
+
+
+def _both_passes(prior: Prior, chunk: Chunk) -> _Independent:
+    blocks = Blocks(prior, EXACT, chunk.rows)
+    _, m, value = blocks.sums()
+    derivatives = blocks.derivatives(_Shared(m, prior.Luu_inv, m.mT))
+    return _Independent(value, derivatives.gradient.theta, blocks.information(blocks.beta(m)))
+
+
+def evaluate_independent(prior: Prior, data: Chunked) -> Evaluated:
+    """The objective, gradient and information of exact GPs on each block, in one pass.
+
+    The prior must have no pseudo-points, so that no block waits for the others.
+    """
+    backend = prior.backend
+    value, theta_bar, information = data.sum(partial(_both_passes, prior))
+    derivatives = (theta_bar, backend.zeros(0, 0), backend.mirror(information))
+    return Evaluated(float(value), *map(backend.to_host, derivatives))
