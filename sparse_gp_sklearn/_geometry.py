@@ -1,0 +1,56 @@
+"""Scales and distances of raw columns, shared by the parts and the fitting."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from ._execution.backend import HostArray
+
+#: The central range of a normal distribution between these quantiles is two standard deviations.
+_QUANTILES = (0.16, 0.84)
+
+
+def column_spread(X: HostArray) -> HostArray:
+    """A robust standard deviation for each column: one outlier cannot move it.
+
+    A column that is mostly one value gets half its typical distance from that value, and a
+    constant one gets 1.
+    """
+    spread = np.ones(X.shape[1])
+    ranks = [int(q * (len(X) - 1) + 0.5) for q in _QUANTILES]
+    for c, column in enumerate(X.T):
+        low, high = np.partition(column, ranks)[ranks]
+        if high > low:
+            spread[c] = 0.5 * (high - low)
+        elif len(others := column[column != low]):
+            spread[c] = 0.5 * np.median(np.abs(others - low))
+    return spread
+
+
+def group_rows(X: HostArray) -> tuple[HostArray, HostArray]:
+    """The stable lexicographic order of the rows, and where each run of equal rows starts in it."""
+    order = np.argsort(X[:, 0], kind="stable")
+    new = np.ones(len(X), dtype=bool)
+    new[1:] = np.diff(X[order, 0]) != 0
+    for column in X.T[1:]:
+        # Only rows that are still tied need the next column.
+        tied = np.flatnonzero(~(new & np.append(new[1:], True)))
+        if not len(tied):
+            break
+        values = column[order[tied]]
+        within = np.lexsort((values, np.cumsum(new[tied])))
+        order[tied] = order[tied[within]]
+        new[tied[1:]] |= np.diff(values[within]) != 0
+    return order, np.flatnonzero(new)
+
+
+def sample_distinct(X: HostArray, most: int, rng: np.random.RandomState) -> HostArray:
+    """Up to ``most`` distinct rows, drawn at random and in random order."""
+    shuffled = rng.permutation(len(X))
+    size = most
+    while True:
+        candidates = shuffled[:size]
+        order, starts = group_rows(X[candidates])
+        if len(starts) >= most or size >= len(X):
+            return X.take(candidates[np.sort(order[starts])[:most]], axis=0)
+        size *= 4
