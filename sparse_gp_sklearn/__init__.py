@@ -1,0 +1,6 @@
+"""Gaussian processes for scikit-learn that scale: pseudo-points, blocks and Power EP."""
+
+from ._regressor import SparseGPRegressor
+
+__version__ = "0.1.0"
+__all__ = ["SparseGPRegressor"]

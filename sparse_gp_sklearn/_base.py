@@ -1,0 +1,53 @@
+"""What the estimators share around a call: the engine, all-or-nothing fits and warnings."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from sklearn.exceptions import ConvergenceWarning
+
+from ._execution.chunks import Engine
+from ._execution.numpy_backend import NUMPY
+from ._execution.threads import open_workers
+from ._fitting.optimisers import Status
+from ._validation import check_choice, check_jobs
+
+
+@contextmanager
+def open_engine(n_jobs: int | None, device: Any) -> Iterator[Engine]:
+    """The backend and threads for one call."""
+    check_jobs(n_jobs)
+    check_choice("device", device, [None])
+    with open_workers(n_jobs) as workers:
+        yield Engine(NUMPY, workers)
+
+
+@contextmanager
+def all_or_nothing(estimator: object) -> Iterator[None]:
+    """Put an estimator's attributes back if the block fails or is interrupted."""
+    before = dict(vars(estimator))
+    try:
+        yield
+    except BaseException:
+        vars(estimator).clear()
+        vars(estimator).update(before)
+        raise
+
+
+def warn_unless_converged(status: Status, max_iter: int) -> None:
+    """One warning for a fit whose search ended early."""
+    if status is Status.OUT_OF_ITERATIONS:
+        message = (
+            f"The search reached max_iter={max_iter} before converging. Raise max_iter or tol."
+        )
+    elif status is Status.FAILED:
+        message = (
+            "The search stopped where the objective could not be computed, and kept the best "
+            "point before that. Check the kernel and narrow its bounds."
+        )
+    else:
+        return
+    warnings.warn(message, ConvergenceWarning, stacklevel=3)

@@ -1,0 +1,1 @@
+"""From checked parameters and rows to a model: defaults, start values and staged search."""

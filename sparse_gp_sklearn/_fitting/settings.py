@@ -1,0 +1,165 @@
+"""The regressor's parameters: checked once, then with every ``"auto"`` resolved."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from sklearn.gaussian_process.kernels import Kernel
+
+from .. import _validation as check
+from .._inference.objective import Approximation
+from .._validation import is_auto
+from .parts import PARTITIONERS, SELECTORS, check_part
+
+#: Up to here the exact GP costs no more than its approximation.
+EXACT_ROWS = 2000
+#: Larger blocks gain little, and cost the square of their size for each row.
+BLOCK_SIZE = 256
+INDUCING = 256
+NEIGHBORS = 128
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class CommonSettings:
+    """The checked parameters that every estimator has."""
+
+    kernel: Kernel | None
+    n_inducing: Any
+    selector: Any
+    power: Any
+    optimizer: str | Callable[..., Any] | None
+    optimize_inducing: Any
+    n_restarts_optimizer: int
+    max_iter: int
+    tol: float
+    warm_start: bool
+    n_jobs: int | None
+    device: Any
+    random_state: Any
+    verbose: int
+
+    def __post_init__(self) -> None:
+        check.check_integer("n_inducing", self.n_inducing, 1, "auto")
+        check_part("selector", self.selector, ["auto", *SELECTORS], or_array=True)
+        check.check_number("power", self.power, 1, "auto")
+        if not callable(self.optimizer):
+            check.check_choice("optimizer", self.optimizer, ["fmin_l_bfgs_b", None], "a callable")
+        check.check_flag("optimize_inducing", self.optimize_inducing, "auto")
+        check.check_integer("n_restarts_optimizer", self.n_restarts_optimizer, 0)
+        check.check_integer("max_iter", self.max_iter, 1)
+        check.check_number("tol", self.tol)
+        check.check_flag("warm_start", self.warm_start)
+        check.check_jobs(self.n_jobs)
+        if not isinstance(self.verbose, bool):
+            check.check_integer("verbose", self.verbose, 0)
+
+    def inducing_count(self, n_rows: int, default: int) -> int:
+        """The number of pseudo-points to ask for. A value on the selector wins."""
+        if isinstance(self.selector, str) or hasattr(self.selector, "fit"):
+            wanted = getattr(self.selector, "n_inducing", None) or self.n_inducing
+            check.check_integer("n_inducing", wanted, 1, "auto")
+            count = min(default if is_auto(wanted) else wanted, n_rows)
+        else:
+            count = len(self.selector)
+        check.check_limit(
+            "The number of pseudo-points", count, check.MAX_INDUCING, "Lower n_inducing."
+        )
+        return int(count)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Settings(CommonSettings):
+    """The regressor's checked parameters."""
+
+    block_size: Any
+    partitioner: Any
+    objective: str
+    prediction: str
+    n_neighbors: Any
+    noise_variance: float | None
+    normalize_y: bool
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check.check_integer("block_size", self.block_size, 1, "auto")
+        check_part("partitioner", self.partitioner, PARTITIONERS)
+        check.check_choice("objective", self.objective, ["pep", "generative", "tight"])
+        check.check_choice(
+            "prediction", self.prediction, ["auto", "inducing", "block", "neighbors"]
+        )
+        check.check_integer("n_neighbors", self.n_neighbors, 1, "auto")
+        check.check_number("noise_variance", self.noise_variance, float("inf"), None)
+        check.check_flag("normalize_y", self.normalize_y)
+        if self.objective == "tight" and self.power not in ("auto", 0):
+            raise ValueError(
+                f"objective='tight' needs power=0 or 'auto', got {self.power}. Use "
+                "objective='pep' for other powers."
+            )
+
+    @property
+    def asked_block_size(self) -> Any:
+        """A value on the partitioner wins."""
+        size = getattr(self.partitioner, "block_size", None) or self.block_size
+        check.check_integer("block_size", size, 1, "auto")
+        return size
+
+    @property
+    def compact(self) -> bool:
+        """Whether the ``"auto"`` values are those of the compact regime."""
+        return self.asked_block_size == 1 or self.prediction == "inducing"
+
+    def resolve(self, n_rows: int, n_user_blocks: int | None = None) -> Plan:
+        """Choose the ``"auto"`` values for this many distinct rows."""
+        block_size = self.asked_block_size
+        if is_auto(block_size):
+            block_size = BLOCK_SIZE
+            if self.partitioner == "tree" and n_user_blocks is None:
+                block_size = 1 if self.compact else n_rows if n_rows <= EXACT_ROWS else BLOCK_SIZE
+        block_size = min(block_size, n_rows)
+        if n_user_blocks is None:
+            check_block_size(block_size)
+
+        power = self.power
+        if is_auto(power):
+            power = 0.0 if self.objective == "tight" else 0.5 if self.compact else 1.0
+        n_neighbors = min(NEIGHBORS if is_auto(self.n_neighbors) else self.n_neighbors, n_rows)
+        check.check_limit(
+            "The number of neighbours", n_neighbors, check.MAX_NEIGHBORS, "Lower n_neighbors."
+        )
+        moves = self.compact if is_auto(self.optimize_inducing) else self.optimize_inducing
+        return Plan(
+            approximation=Approximation.named(self.objective, float(power)),
+            n_inducing=self.inducing_count(n_rows, INDUCING),
+            block_size=int(block_size),
+            n_neighbors=int(n_neighbors),
+            optimize_inducing=bool(moves) and self.optimizer is not None,
+        )
+
+    def resolve_prediction(self, n_blocks: int) -> str:
+        """The prediction rule, which waits for the partitioner's result."""
+        if not is_auto(self.prediction):
+            return self.prediction
+        return "inducing" if self.compact else "block" if n_blocks == 1 else "neighbors"
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What the ``"auto"`` values came to."""
+
+    approximation: Approximation
+    n_inducing: int
+    block_size: int
+    n_neighbors: int
+    optimize_inducing: bool
+
+
+def check_block_size(size: int) -> None:
+    """Refuse a block that is too large to factorise."""
+    check.check_limit(
+        "The size of the largest block",
+        size,
+        check.MAX_BLOCK_SIZE,
+        "Lower block_size, or use a partitioner or blocks that make smaller ones.",
+    )

@@ -1,0 +1,210 @@
+"""The regressor's fit, from normalised rows to a model."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from sklearn.gaussian_process.kernels import Kernel
+from sklearn.utils import check_random_state
+
+from .._execution.backend import HostArray
+from .._execution.chunks import Engine
+from .._validation import is_auto
+from .data import TargetScale, TrainingSet
+from .model import Model, posterior_from_state, posterior_state
+from .optimisers import Status, run_callable
+from .parts import Partition, Parts, Selection
+from .polishing import Task, polish
+from .problem import Report, Search
+from .scouting import Estimate, best_start, scout, thin
+from .settings import Plan, Settings, check_block_size
+from .starts import Candidate, Scales, default_signal, random_start, within_bounds
+
+
+class WarmStart(NamedTuple):
+    """Where an earlier fit with the same kernel and noise settings ended."""
+
+    kernel: Kernel
+    Z: HostArray
+
+
+class Layout(NamedTuple):
+    """The pseudo-points and the blocks."""
+
+    selection: Selection
+    labels: HostArray
+    partition: Partition | None = None
+
+
+class Trained(NamedTuple):
+    """A model, and how it came about."""
+
+    model: Model
+    plan: Plan
+    selection: Selection
+    #: The size of the largest block.
+    block_size: int
+    #: The model's noise variance, averaged over the rows, on the normalised scale.
+    noise: float
+    n_iter: int
+    status: Status
+
+
+def train(
+    settings: Settings,
+    data: TrainingSet,
+    target: TargetScale,
+    engine: Engine,
+    report: Report,
+    warm: WarmStart | None = None,
+) -> Trained:
+    """Resolve, estimate the kernel, select, partition, optimise and condition."""
+    rows = data.rows
+    n_user_blocks = None if data.labels is None else int(data.labels.max()) + 1
+    plan = settings.resolve(rows.size, n_user_blocks)
+    if data.labels is not None:
+        check_block_size(np.bincount(data.labels).max())
+    rng = check_random_state(settings.random_state)
+    search = Search(engine, Scales.of(rows), settings.max_iter, settings.tol, report, rng)
+    noise = settings.noise_variance
+    fixed_noise = None if noise is None else float(target.variance(noise))
+    run = _Run(settings, plan, data, search, fixed_noise, int(rng.randint(2**31 - 1)))
+
+    estimate = run.first_estimate(warm)
+    layout = run.lay_out(estimate.candidate, warm)
+    estimate, layout = run.optimise(estimate, layout)
+    return Trained(
+        run.condition(estimate.candidate, layout, target),
+        plan,
+        layout.selection,
+        int(np.bincount(layout.labels).max()),
+        estimate.candidate.covariance.mean_noise(rows.X, rows.weight),
+        estimate.n_iter,
+        estimate.status,
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class _Run:
+    settings: Settings
+    plan: Plan
+    data: TrainingSet
+    search: Search
+    fixed_noise: float | None
+    #: For the parts, which must not disturb the search's own draws.
+    seed: int
+
+    def _candidate(self, kernel: Kernel) -> Candidate:
+        return Candidate.build(kernel, self.search.scales, self.fixed_noise)
+
+    def first_estimate(self, warm: WarmStart | None) -> Estimate:
+        """The kernel in whose metric the pseudo-points and blocks are chosen."""
+        kernel, rows = self.settings.kernel, self.data.rows
+        if warm is not None:
+            return Estimate(self._candidate(warm.kernel))
+        candidate = self._candidate(
+            default_signal(self.search.scales, 1.5) if kernel is None else kernel
+        )
+        if not isinstance(self.settings.optimizer, str) or not len(candidate.covariance.theta):
+            return Estimate(candidate)
+        return scout(self.search, rows, best_start(self.search, thin(self.search, rows), candidate))
+
+    def _parts(self, candidate: Candidate) -> Parts:
+        return Parts(self.data, candidate.kernel(), candidate.covariance.metric(), self.seed)
+
+    def lay_out(self, candidate: Candidate, warm: WarmStart | None) -> Layout:
+        """Select, then partition."""
+        parts, plan, selector = self._parts(candidate), self.plan, self.settings.selector
+        if is_auto(selector):
+            selector = "random" if plan.block_size == self.data.rows.size else "kmeans"
+        selection = parts.select(selector, plan.n_inducing)
+        if warm is not None and plan.optimize_inducing and warm.Z.shape == selection.Z.shape:
+            selection = selection._replace(Z=warm.Z)
+        return self._partition(parts, selection)
+
+    def _partition(self, parts: Parts, selection: Selection) -> Layout:
+        if self.data.labels is not None:
+            return Layout(selection, self.data.labels)
+        if self.settings.asked_block_size == 1 or (
+            self.plan.block_size == 1 and self.settings.partitioner == "tree"
+        ):
+            return Layout(selection, np.arange(self.data.rows.size))
+        labels, partition = parts.partition(
+            self.settings.partitioner, self.plan.block_size, selection.Z
+        )
+        check_block_size(np.bincount(labels).max())
+        return Layout(selection, labels, partition)
+
+    def _task(self, layout: Layout, needs_points: bool = False) -> Task:
+        approximation, Z = self.plan.approximation, layout.selection.Z
+        if approximation.power == 1 and not layout.labels.any() and not needs_points:
+            Z = Z[:0]
+        moves = self.plan.optimize_inducing and len(Z) > 0
+        return Task(self.data.rows, layout.labels, approximation, Z, moves)
+
+    def optimise(self, estimate: Estimate, layout: Layout) -> tuple[Estimate, Layout]:
+        """Search from the estimate and from each restart, and keep the best on all rows."""
+        task, search, first = self._task(layout), self.search, estimate.candidate
+        if self.settings.optimizer is None or not (len(first.covariance.theta) or task.moves):
+            return estimate, layout
+        results = [self._search_from(estimate, task)]
+        for _ in range(self.settings.n_restarts_optimizer):
+            if results[-1][0].status is Status.INTERRUPTED:
+                break
+            start = first.at(random_start(first.covariance, search.scales, search.rng))
+            scouted = isinstance(self.settings.optimizer, str) and len(first.covariance.theta)
+            restart = scout(search, task.rows, start) if scouted else Estimate(start)
+            results.append(self._search_from(restart, task))
+        if len(results) > 1:
+            whole = task.problem(search, first)
+            results.sort(
+                key=lambda r: (
+                    -replace(whole, Z=r[1], moves=False).value(r[0].candidate.covariance.theta)
+                )
+            )
+        estimate, Z = results[0]
+        if task.moves:
+            layout = layout._replace(selection=layout.selection._replace(Z=Z))
+            if layout.partition and "inducing_points" in layout.partition.partitioner.get_params():
+                layout = self._partition(self._parts(estimate.candidate), layout.selection)
+        return estimate, layout
+
+    def _search_from(self, estimate: Estimate, task: Task) -> tuple[Estimate, HostArray]:
+        covariance = estimate.candidate.covariance
+        candidate = estimate.candidate.at(within_bounds(covariance, covariance.theta))
+        optimizer: Any = self.settings.optimizer
+        if not callable(optimizer):
+            return polish(self.search, task, replace(estimate, candidate=candidate))
+        problem = task.problem(self.search, candidate)
+        start = problem.pack(candidate.covariance.theta)
+        outcome = run_callable(optimizer, problem, start, problem.bounds)
+        return estimate.after(outcome, problem.size), problem.unpack(outcome.x)[1]
+
+    def condition(self, candidate: Candidate, layout: Layout, target: TargetScale) -> Model:
+        """Condition on all rows."""
+        prediction = self.settings.resolve_prediction(int(layout.labels.max()) + 1)
+        task = self._task(layout, needs_points=prediction != "block")
+        problem = task.problem(self.search, candidate)
+        with np.errstate(all="ignore"):
+            posterior = problem.posterior(problem.pack(candidate.covariance.theta))
+        if not np.isfinite(posterior.value):
+            raise ValueError(
+                "The objective is not finite with this kernel on this data. Check the kernel's "
+                "values, or bring X and y to a moderate scale."
+            )
+        kernel, fixed_noise = candidate.kernel(), self.fixed_noise or 0.0
+        kept = np.arange(0) if prediction == "inducing" else slice(None)
+        return Model(
+            kernel,
+            fixed_noise,
+            target,
+            self.plan.approximation,
+            posterior_from_state(posterior_state(posterior), kernel, fixed_noise),
+            prediction,
+            self.plan.n_neighbors,
+            task.rows.take(kept),
+            layout.labels[kept],
+            layout.partition,
+        )

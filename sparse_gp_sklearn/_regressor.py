@@ -1,0 +1,409 @@
+"""The regressor: parameters, validation and fitted attributes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
+from sklearn.gaussian_process.kernels import Kernel
+from sklearn.utils import check_random_state
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from ._base import all_or_nothing, open_engine, warn_unless_converged
+from ._execution.backend import HostArray
+from ._fitting.data import TargetScale, merge_rows
+from ._fitting.model import Model
+from ._fitting.problem import Problem
+from ._fitting.settings import Settings
+from ._fitting.training import Trained, WarmStart, train
+from ._inference import prediction as inference
+from ._progress import ProgressMixin
+from ._validation import MAX_RESULT_SIZE, check_integer, check_limit
+
+
+class SparseGPRegressor(ProgressMixin, MultiOutputMixin, RegressorMixin, BaseEstimator):
+    """Gaussian process regression for large data, by pseudo-points and blocks.
+
+    The ``"auto"`` values choose between two regimes. The *local* one, the default, is the most
+    accurate: it predicts from each query's nearest rows, and is the exact GP on up to 2,000 rows.
+    The *compact* one (``block_size=1`` or ``prediction="inducing"``) keeps no rows, and is smooth
+    and very fast to query.
+
+    Parameters
+    ----------
+    kernel : Kernel, default=None
+        Any scikit-learn kernel, on X as given and on the normalised targets. ``None`` takes a
+        Matérn or RBF kernel with one length scale a column, and chooses its smoothness from the
+        data. A kernel's bounds always hold; its values are one start among several.
+    n_inducing : int or "auto", default="auto"
+        The number of pseudo-points, M. There is at most one for each distinct row.
+    selector : str, estimator or array of shape (M, n_features), default="auto"
+        How to choose the pseudo-points: ``"greedy"``, ``"kmeans"``, ``"random"``, an estimator
+        that sets ``inducing_points_`` or ``cluster_centers_``, or the points themselves. An
+        array, or a size set on the estimator, wins over ``n_inducing``.
+    block_size : int or "auto", default="auto"
+        The rows in a block, inside which the model keeps the exact covariance.
+    partitioner : str or estimator, default="tree"
+        How to divide the rows: ``"tree"``, ``"kmeans"``, ``"inducing"``, ``"random"``, or an
+        estimator that sets ``labels_``.
+    power : float in [0, 1] or "auto", default="auto"
+        The Power EP power: 0 is VFE, and 1 is FITC or, with blocks, PITC. ``"auto"`` is 1 in the
+        local regime and 0.5 in the compact one.
+    objective : {"pep", "generative", "tight"}, default="pep"
+        The Power EP energy, the plain likelihood of the approximate model, or the tighter
+        variational bound, which needs power 0.
+    prediction : {"auto", "inducing", "block", "neighbors"}, default="auto"
+        What a prediction uses besides the pseudo-points: nothing, the rows of the query's block,
+        or its nearest rows.
+    n_neighbors : int or "auto", default="auto"
+        The number of nearest rows under ``"neighbors"``.
+    noise_variance : float, default=None
+        A fixed noise variance, in the units of y squared. ``None`` learns it, as the kernel's
+        ``WhiteKernel``, which is added if the kernel has none.
+    normalize_y : bool, default=True
+        Whether to centre and scale each target. If noise is given in the units of y, the targets
+        share one scale.
+    optimizer : "fmin_l_bfgs_b", callable or None, default="fmin_l_bfgs_b"
+        The built-in staged search, or ``None`` to keep the kernel as given. A callable is called
+        once for each start as ``optimizer(f, x0, bounds=bounds)`` and returns the best x and its
+        value. ``f(x)`` gives the value to minimise and its gradient, on all rows. x holds the log
+        hyperparameters, then the pseudo-points if they are optimised.
+    optimize_inducing : bool or "auto", default="auto"
+        Whether to move the pseudo-points. ``"auto"`` moves them in the compact regime.
+    n_restarts_optimizer : int, default=0
+        Further searches, from random hyperparameters.
+    max_iter : int, default=1000
+        The most iterations in each stage of the search.
+    tol : float, default=1e-4
+        The search ends when an iteration gains less than this, in nats a row.
+    warm_start : bool, default=False
+        Whether to start from the last fit's kernel and optimised pseudo-points. Changing
+        ``kernel``, ``noise_variance``, ``normalize_y`` or the number of columns starts afresh.
+    n_jobs : int, default=None
+        The number of threads. ``None`` takes as many as BLAS is allowed, which suits both a single
+        fit and one inside a parallel search. Results don't depend on it.
+    device : None, default=None
+        Where to compute. ``None`` is NumPy.
+    random_state : int, RandomState or None, default=None
+        Seeds the samples of rows, the parts and the restarts.
+    verbose : int, default=0
+        With 1, print the stage, iteration and objective.
+
+    Attributes
+    ----------
+    kernel_ : Kernel
+        The fitted kernel. It includes the learned noise, as a ``WhiteKernel``.
+    noise_variance_ : float or ndarray of shape (n_targets,)
+        The noise variance in the units of y squared, averaged over rows if it varies.
+    inducing_points_ : ndarray of shape (M, n_features)
+        The pseudo-points, in the units of X.
+    log_marginal_likelihood_value_ : float
+        The objective on all rows, for the normalised targets.
+    n_iter_ : int
+        The iterations in the longest stage of the search.
+    selector_, partitioner_ : estimator or None
+        The fitted parts, or ``None`` where an array, ``blocks`` or single rows stood in for them.
+    n_inducing_, block_size_, n_neighbors_ : int
+        The sizes that were used. ``block_size_`` is that of the largest block.
+    power_ : float
+        The power that was used.
+    prediction_ : str
+        The prediction rule that is used.
+    optimize_inducing_ : bool
+        Whether the pseudo-points were free to move.
+    n_features_in_ : int
+        The number of columns seen in ``fit``.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        Their names, if X had string names.
+
+    References
+    ----------
+    Bui, Yan and Turner (2017). A Unifying Framework for Gaussian Process Pseudo-Point
+    Approximations using Power Expectation Propagation. JMLR 18.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import make_friedman1
+    >>> from sparse_gp_sklearn import SparseGPRegressor
+    >>> X, y = make_friedman1(600, noise=0.5, random_state=0)
+    >>> model = SparseGPRegressor(random_state=0).fit(X[:500], y[:500])
+    >>> mean, std = model.predict(X[500:], return_std=True)
+    >>> model.score(X[500:], y[500:]) > 0.98
+    True
+    """
+
+    __metadata_request__fit = {"blocks": True, "sample_noise": True}  # noqa: RUF012
+    __metadata_request__predict = {  # noqa: RUF012
+        "return_std": True,
+        "return_cov": True,
+        "include_noise": True,
+    }
+
+    def __init__(
+        self,
+        kernel: Kernel | None = None,
+        *,
+        n_inducing: int | str = "auto",
+        selector: Any = "auto",
+        block_size: int | str = "auto",
+        partitioner: Any = "tree",
+        power: float | str = "auto",
+        objective: str = "pep",
+        prediction: str = "auto",
+        n_neighbors: int | str = "auto",
+        noise_variance: float | None = None,
+        normalize_y: bool = True,
+        optimizer: str | Callable[..., Any] | None = "fmin_l_bfgs_b",
+        optimize_inducing: bool | str = "auto",
+        n_restarts_optimizer: int = 0,
+        max_iter: int = 1000,
+        tol: float = 1e-4,
+        warm_start: bool = False,
+        n_jobs: int | None = None,
+        device: str | None = None,
+        random_state: Any = None,
+        verbose: int = 0,
+    ) -> None:
+        self.kernel = kernel
+        self.n_inducing = n_inducing
+        self.selector = selector
+        self.block_size = block_size
+        self.partitioner = partitioner
+        self.power = power
+        self.objective = objective
+        self.prediction = prediction
+        self.n_neighbors = n_neighbors
+        self.noise_variance = noise_variance
+        self.normalize_y = normalize_y
+        self.optimizer = optimizer
+        self.optimize_inducing = optimize_inducing
+        self.n_restarts_optimizer = n_restarts_optimizer
+        self.max_iter = max_iter
+        self.tol = tol
+        self.warm_start = warm_start
+        self.n_jobs = n_jobs
+        self.device = device
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def fit(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        sample_noise: ArrayLike | None = None,
+        blocks: ArrayLike | None = None,
+    ) -> Self:
+        """Learn the kernel, and condition on the rows.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The rows, in any units.
+        y : array-like of shape (n_samples,) or (n_samples, n_targets)
+            The targets. Several share one kernel.
+        sample_weight : array-like of shape (n_samples,), default=None
+            Counts: 2 is the row twice, and 0 drops it. For rows of unequal precision use
+            ``sample_noise``.
+        sample_noise : float or array-like of shape (n_samples,), default=None
+            A known variance for each row, in the units of y squared, added to the model's noise.
+        blocks : array-like of shape (n_samples,), default=None
+            A block label for each row, such as a site. It replaces the partitioner.
+
+        Returns
+        -------
+        self : object
+            The fitted regressor.
+        """
+        settings = Settings(**{name: getattr(self, name) for name in Settings.__dataclass_fields__})
+        with all_or_nothing(self), open_engine(self.n_jobs, self.device) as engine:
+            X_, y_ = validate_data(self, X, y, dtype=np.float64, multi_output=True, y_numeric=True)
+            data = merge_rows(X_, y_, sample_weight, sample_noise, blocks)
+            pooled = self.noise_variance is not None or sample_noise is not None
+            target = TargetScale.fit(data.rows, self.normalize_y, pooled)
+            data = target.normalise(data)
+            with self._progress() as report:
+                trained = train(settings, data, target, engine, report, self._warm_start())
+            self._publish(trained)
+            warn_unless_converged(trained.status, self.max_iter)
+        return self
+
+    def _start_key(self) -> tuple[Any, ...]:
+        """What a warm start must have in common with the fit that it follows."""
+        kernel = self.kernel and repr(sorted(self.kernel.get_params().items()))
+        return kernel, self.noise_variance, self.normalize_y, self.n_features_in_
+
+    def _warm_start(self) -> WarmStart | None:
+        if self.warm_start and getattr(self, "_started_from", None) == self._start_key():
+            return WarmStart(self.kernel_, self.inducing_points_)
+        return None
+
+    def _publish(self, trained: Trained) -> None:
+        model, plan = trained.model, trained.plan
+        self._model, self._started_from = model, self._start_key()
+        self.kernel_: Kernel = model.kernel
+        self.noise_variance_ = _per_target(trained.noise * model.target.scale**2)[()]
+        self.inducing_points_: HostArray = trained.selection.Z.copy()
+        self.log_marginal_likelihood_value_ = model.posterior.value
+        self.n_iter_ = trained.n_iter
+        self.selector_ = trained.selection.selector
+        self.partitioner_ = model.partition and model.partition.partitioner
+        self.n_inducing_ = len(self.inducing_points_)
+        self.block_size_ = trained.block_size
+        self.n_neighbors_ = model.n_neighbors
+        self.power_ = plan.approximation.power
+        self.prediction_ = model.prediction
+        self.optimize_inducing_ = plan.optimize_inducing
+
+    def _queries(self, X: ArrayLike) -> HostArray:
+        check_is_fitted(self)
+        return np.asarray(validate_data(self, X, dtype=np.float64, reset=False))
+
+    def predict(
+        self,
+        X: ArrayLike,
+        return_std: bool = False,
+        return_cov: bool = False,
+        include_noise: bool = True,
+    ) -> Any:
+        """Predict, in the units of y.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_queries, n_features)
+            The queries.
+        return_std : bool, default=False
+            Whether to return standard deviations too.
+        return_cov : bool, default=False
+            Whether to return the joint covariance too.
+        include_noise : bool, default=True
+            Whether those describe new observations, or the function without its noise.
+
+        Returns
+        -------
+        mean : ndarray of shape (n_queries,) or (n_queries, n_targets)
+            The predictive mean.
+        std : ndarray of the same shape
+            Only with ``return_std``.
+        cov : ndarray of shape (n_queries, n_queries) or (n_queries, n_queries, n_targets)
+            Only with ``return_cov``.
+        """
+        if return_std and return_cov:
+            raise ValueError("At most one of return_std or return_cov can be requested.")
+        queries = self._queries(X)
+        rule, (shift, scale) = self._model.rule, self._model.target
+        with open_engine(self.n_jobs, self.device) as engine:
+            if return_cov:
+                _check_joint_size(len(queries), len(queries) * len(scale))
+                mean, cov = inference.predict_covariance(
+                    rule, queries, engine.workers, include_noise
+                )
+                return _per_target(mean * scale + shift), _per_target(cov[..., None] * scale**2)
+            if return_std:
+                mean, variance = inference.predict_moments(
+                    rule, queries, engine.workers, include_noise
+                )
+                return _per_target(mean * scale + shift), _per_target(
+                    np.outer(variance**0.5, scale)
+                )
+            return _per_target(
+                inference.predict_mean(rule, queries, engine.workers) * scale + shift
+            )
+
+    def sample_y(
+        self, X: ArrayLike, n_samples: int = 1, random_state: Any = 0, include_noise: bool = True
+    ) -> HostArray:
+        """Draw jointly from the predictive distribution.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_queries, n_features)
+            The queries.
+        n_samples : int, default=1
+            The number of draws.
+        random_state : int, RandomState or None, default=0
+            Seeds them.
+        include_noise : bool, default=True
+            Whether to draw new observations, or the function without its noise.
+
+        Returns
+        -------
+        draws : ndarray of shape (n_queries, n_samples) or (n_queries, n_targets, n_samples)
+            The draws.
+        """
+        check_integer("n_samples", n_samples, 1)
+        queries = self._queries(X)
+        rule, (shift, scale) = self._model.rule, self._model.target
+        n, n_draws = len(queries), len(scale) * n_samples
+        _check_joint_size(n, max(n, n_draws))
+        normals = check_random_state(random_state).standard_normal((n, n_draws))
+        with open_engine(self.n_jobs, self.device) as engine:
+            mean, cov = inference.predict_covariance(rule, queries, engine.workers, include_noise)
+        draws = inference.sample(cov, normals).reshape(n, n_samples, -1) + mean[:, None]
+        return np.moveaxis(_per_target(draws * scale + shift), 1, -1)
+
+    def log_marginal_likelihood(
+        self, theta: ArrayLike | None = None, eval_gradient: bool = False
+    ) -> Any:
+        """Evaluate the objective on all rows, with the fitted pseudo-points and blocks.
+
+        Parameters
+        ----------
+        theta : array-like of the shape of ``kernel_.theta``, default=None
+            Log hyperparameters. ``None`` takes the fitted ones. Other values, or a gradient, need
+            the rows, which ``prediction="inducing"`` doesn't keep.
+        eval_gradient : bool, default=False
+            Whether to return the gradient in theta too.
+
+        Returns
+        -------
+        value : float
+            The objective, for the normalised targets.
+        gradient : ndarray of the shape of theta
+            Only with ``eval_gradient``.
+        """
+        check_is_fitted(self)
+        if theta is None and not eval_gradient:
+            return self.log_marginal_likelihood_value_
+        model, prior = self._model, self._model.posterior.prior
+        if not model.rows.size:
+            raise ValueError(
+                "A model with prediction='inducing' keeps no rows to evaluate the objective on. "
+                "Fit with prediction='block' or 'neighbors' to keep them."
+            )
+        x = prior.covariance.theta if theta is None else np.asarray(theta, dtype=float)
+        if x.shape != prior.covariance.theta.shape or not np.isfinite(x).all():
+            raise ValueError(f"theta must be finite and of shape {prior.covariance.theta.shape}.")
+        with open_engine(self.n_jobs, self.device) as engine:
+            problem = Problem.build(
+                engine, model.rows, model.labels, prior.covariance, model.approximation, prior.Z
+            )
+            return problem.point(x)[:2] if eval_gradient else problem.value(x)
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = dict(super().__getstate__())
+        if "_model" in state:
+            state["_model"] = self._model.to_state()
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "_model" in state:
+            state = state | {"_model": Model.from_state(state["_model"])}
+        super().__setstate__(state)
+
+
+def _per_target(values: HostArray) -> HostArray:
+    """Drop the last axis if there is one target, as ``GaussianProcessRegressor`` does."""
+    return values[..., 0] if values.shape[-1] == 1 else values
+
+
+def _check_joint_size(n_queries: int, width: int) -> None:
+    check_limit(
+        f"The size of the joint result for {n_queries:,} queries",
+        n_queries * width,
+        MAX_RESULT_SIZE,
+        "Ask for fewer queries or draws at a time, or use return_std.",
+    )

@@ -1,0 +1,73 @@
+"""Small data and kernels that several test modules use."""
+
+import numpy as np
+from sklearn.gaussian_process.kernels import (
+    RBF,
+    DotProduct,
+    ExpSineSquared,
+    Matern,
+    PairwiseKernel,
+    RationalQuadratic,
+    WhiteKernel,
+)
+from sklearn.gaussian_process.kernels import ConstantKernel as C
+
+from sparse_gp_sklearn.kernels import Columns, Periodic
+
+
+class Cauchy(RBF):
+    """A user's kernel. It subclasses a built-in one, but computes something else."""
+
+    def __call__(self, X, Y=None, eval_gradient=False):
+        squares = ((X[:, None] - (X if Y is None else Y)) / self.length_scale) ** 2
+        K = 1 / (1 + squares.sum(axis=-1))
+        if not eval_gradient:
+            return K
+        if not self.anisotropic:
+            squares = squares.sum(axis=-1, keepdims=True)
+        return K, 2 * K[..., None] ** 2 * squares
+
+
+class OwnWhite(WhiteKernel):
+    """A user's kernel that holds noise."""
+
+
+WHITE = WhiteKernel(0.2)
+#: For two columns.
+KERNELS = {
+    "rbf": RBF(0.9) + WHITE,
+    "ard": C(1.3) * RBF([0.8, 1.4]) + WHITE,
+    **{f"matern-{nu}": C(0.7) * Matern([0.8, 1.4], nu=nu) + WHITE for nu in (0.5, 1.5, 2.5)},
+    **{f"matern-{nu}": Matern(1.1, nu=nu) + WHITE for nu in (0.8, 2.0, 3.3, 3.5, np.inf)},
+    "quadratic": RationalQuadratic(0.9, 1.7) * C(2.0) + WHITE,
+    "dot": DotProduct(0.7) + RBF(0.6) + WHITE,
+    "sum": C(0.3) + C(0.5) * RBF(0.5) + C(1.0, "fixed") * Matern([2.0, 1.0], "fixed") + WHITE,
+    "product": RBF(1.5) * (C(0.4) * DotProduct(1.0)) * C(2.0) + WHITE,
+    "power": (C(0.8) * Matern(1.2) + C(0.2)) ** 2 + RBF(0.7) ** 0.5 + WHITE,
+    "white-inside": (RBF(0.9) + WhiteKernel(0.1)) ** 2 * (DotProduct(1.2) + WhiteKernel(0.3)),
+    "periodic": Periodic([1.0, 1.5], [3.0, 4.5]) + Periodic(1.2, 2.7) + WHITE,
+    "columns": Columns(ExpSineSquared(1.1, 2.3), 1) * Columns(RBF([1.0, 3.0]), [1, 0]) + WHITE,
+    "pairwise": PairwiseKernel(0.6, metric="rbf") + WHITE,
+    "custom": C(1.2) * Cauchy([0.8, 1.3]) + OwnWhite(0.2),
+}
+
+
+def surface(n, seed=0, n_features=2, noise=0.1):
+    """A smooth function of the first two columns, with a variance near one."""
+    rng = np.random.default_rng(seed)
+    X = rng.uniform(-2, 2, (n, n_features))
+    return X, truth(X) + noise * rng.standard_normal(n)
+
+
+def truth(X):
+    return np.sin(2 * X[:, 0]) + 0.6 * X[:, 0] * np.cos(1.3 * X[:, 1])
+
+
+def block_labels(kind, n):
+    return {
+        "rows": np.arange(n),
+        "pairs": np.arange(n) // 2,
+        "balanced": np.arange(n) % 2,
+        "ragged": np.minimum(np.sqrt(np.arange(n)).astype(int), 5),
+        "one": np.zeros(n, dtype=int),
+    }[kind]
