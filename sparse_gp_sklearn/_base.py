@@ -10,19 +10,32 @@ from typing import Any
 from sklearn.exceptions import ConvergenceWarning
 
 from ._execution.chunks import Engine
+from ._execution.devices import DeviceUnavailableError, backend_for
 from ._execution.numpy_backend import NUMPY
-from ._execution.threads import open_workers
+from ._execution.threads import Workers, open_workers
 from ._fitting.optimisers import Status
-from ._validation import check_choice, check_jobs
+from ._validation import check_jobs
 
 
 @contextmanager
-def open_engine(n_jobs: int | None, device: Any) -> Iterator[Engine]:
-    """The backend and threads for one call."""
+def open_engine(n_jobs: int | None, device: Any, fitted_on: str | None = None) -> Iterator[Engine]:
+    """The backend and threads for one call.
+
+    A model may be loaded on a machine that lacks the device it was ``fitted_on``. NumPy then
+    stands in for that device, and for no other.
+    """
     check_jobs(n_jobs)
-    check_choice("device", device, [None])
-    with open_workers(n_jobs) as workers:
-        yield Engine(NUMPY, workers)
+    try:
+        backend = backend_for(device)
+    except (ImportError, DeviceUnavailableError):
+        if device != fitted_on:
+            raise
+        backend = NUMPY
+    if backend is NUMPY:
+        with open_workers(n_jobs) as workers:
+            yield Engine(backend, workers)
+    else:  # PyTorch spreads each operation itself, and one chunk at a time bounds its memory
+        yield Engine(backend, Workers())
 
 
 @contextmanager

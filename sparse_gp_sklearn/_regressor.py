@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any, Self
 
 import numpy as np
@@ -14,12 +15,14 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from ._base import all_or_nothing, open_engine, warn_unless_converged
 from ._execution.backend import HostArray
+from ._execution.chunks import Engine
 from ._fitting.data import TargetScale, merge_rows
 from ._fitting.model import Model
 from ._fitting.problem import Problem
 from ._fitting.settings import Settings
 from ._fitting.training import Trained, WarmStart, train
 from ._inference import prediction as inference
+from ._inference.placement import rule_on
 from ._progress import ProgressMixin
 from ._validation import MAX_RESULT_SIZE, check_integer, check_limit
 
@@ -85,8 +88,10 @@ class SparseGPRegressor(ProgressMixin, MultiOutputMixin, RegressorMixin, BaseEst
     n_jobs : int, default=None
         The number of threads. ``None`` takes as many as BLAS is allowed, which suits both a single
         fit and one inside a parallel search. Results don't depend on it.
-    device : None, default=None
-        Where to compute. ``None`` is NumPy.
+    device : str, default=None
+        Where to compute. ``None`` is NumPy. ``"cuda"``, ``"cuda:1"`` or ``"cpu"`` is PyTorch, which
+        needs the ``gpu`` extra and ignores ``n_jobs``. Input and output stay NumPy's, and the
+        fitted model predicts with NumPy on a machine that lacks its device.
     random_state : int, RandomState or None, default=None
         Seeds the samples of rows, the parts and the restarts.
     verbose : int, default=0
@@ -244,6 +249,7 @@ class SparseGPRegressor(ProgressMixin, MultiOutputMixin, RegressorMixin, BaseEst
     def _publish(self, trained: Trained) -> None:
         model, plan = trained.model, trained.plan
         self._model, self._started_from = model, self._start_key()
+        self._fitted_on = self.device
         self.kernel_: Kernel = model.kernel
         self.noise_variance_ = _per_target(trained.noise * model.target.scale**2)[()]
         self.inducing_points_: HostArray = trained.selection.Z.copy()
@@ -257,6 +263,10 @@ class SparseGPRegressor(ProgressMixin, MultiOutputMixin, RegressorMixin, BaseEst
         self.power_ = plan.approximation.power
         self.prediction_ = model.prediction
         self.optimize_inducing_ = plan.optimize_inducing
+
+    def _engine(self) -> AbstractContextManager[Engine]:
+        """The engine for a call on the fitted model."""
+        return open_engine(self.n_jobs, self.device, self._fitted_on)
 
     def _queries(self, X: ArrayLike) -> HostArray:
         check_is_fitted(self)
@@ -294,8 +304,9 @@ class SparseGPRegressor(ProgressMixin, MultiOutputMixin, RegressorMixin, BaseEst
         if return_std and return_cov:
             raise ValueError("At most one of return_std or return_cov can be requested.")
         queries = self._queries(X)
-        rule, (shift, scale) = self._model.rule, self._model.target
-        with open_engine(self.n_jobs, self.device) as engine:
+        shift, scale = self._model.target
+        with self._engine() as engine:
+            rule = rule_on(engine.backend, self._model.rule)
             if return_cov:
                 _check_joint_size(len(queries), len(queries) * len(scale))
                 mean, cov = inference.predict_covariance(
@@ -336,11 +347,12 @@ class SparseGPRegressor(ProgressMixin, MultiOutputMixin, RegressorMixin, BaseEst
         """
         check_integer("n_samples", n_samples, 1)
         queries = self._queries(X)
-        rule, (shift, scale) = self._model.rule, self._model.target
+        shift, scale = self._model.target
         n, n_draws = len(queries), len(scale) * n_samples
         _check_joint_size(n, max(n, n_draws))
         normals = check_random_state(random_state).standard_normal((n, n_draws))
-        with open_engine(self.n_jobs, self.device) as engine:
+        with self._engine() as engine:
+            rule = rule_on(engine.backend, self._model.rule)
             mean, cov = inference.predict_covariance(rule, queries, engine.workers, include_noise)
         draws = inference.sample(cov, normals).reshape(n, n_samples, -1) + mean[:, None]
         return np.moveaxis(_per_target(draws * scale + shift), 1, -1)
@@ -377,7 +389,7 @@ class SparseGPRegressor(ProgressMixin, MultiOutputMixin, RegressorMixin, BaseEst
         x = prior.covariance.theta if theta is None else np.asarray(theta, dtype=float)
         if x.shape != prior.covariance.theta.shape or not np.isfinite(x).all():
             raise ValueError(f"theta must be finite and of shape {prior.covariance.theta.shape}.")
-        with open_engine(self.n_jobs, self.device) as engine:
+        with self._engine() as engine:
             problem = Problem.build(
                 engine, model.rows, model.labels, prior.covariance, model.approximation, prior.Z
             )
