@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import argparse
 import json
-import resource
 import statistics
 import subprocess
 import sys
@@ -67,6 +67,19 @@ def timed(call: Callable[[], Any], repeats: int = 1) -> tuple[Any, float]:
     return result, statistics.median(seconds)
 
 
+def warm(call: Callable[[], Any], seconds: float = 1.0) -> tuple[Any, float]:
+    """As :func:`timed`, after two calls to warm up: three or more calls that fill ``seconds``."""
+    call()
+    return timed(call, max(3, int(seconds / timed(call)[1])))
+
+
+def command_line(description: str | None) -> argparse.ArgumentParser:
+    """A parser with the option that the tests use."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--tiny", action="store_true", help="a smoke run, too small to measure")
+    return parser
+
+
 def isolated(job: Callable[..., Record], *args: Any, python: str | None = None) -> Record:
     """Run ``job(*args)`` in a new process, and add that process's peak memory to its record."""
     module = Path(job.__code__.co_filename).stem
@@ -75,9 +88,11 @@ def isolated(job: Callable[..., Record], *args: Any, python: str | None = None) 
     return json.loads(output.splitlines()[-1])
 
 
-def peak_megabytes() -> float:
-    """The most resident memory that this process has held (Linux counts in kilobytes)."""
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+def peak_megabytes(reset: bool = False) -> float:
+    """The most resident memory that this process has held, since the last reset. Needs Linux."""
+    if reset:
+        Path("/proc/self/clear_refs").write_text("5")
+    return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) / 1024
 
 
 def show(record: Record) -> None:

@@ -1,0 +1,78 @@
+"""Time one evaluation of the objective and its gradient in the kernel, the noise and Z."""
+
+from __future__ import annotations
+
+from operator import itemgetter
+
+import numpy as np
+from harness import Record, command_line, isolated, show, timed, warm
+from libraries import BLOCK_SIZE, PEERS, Case, add_peers_option, disagreement, fit_ours
+
+#: Rows, pseudo-points and columns.
+SIZES = {"small": (5_000, 100, 8), "medium": (40_000, 512, 8), "large": (200_000, 256, 16)}
+
+
+def flops(model: str, n: int, m: int) -> float:
+    """The operations that the model needs, using triangular and symmetric products."""
+    within_blocks = 6 * BLOCK_SIZE * m + BLOCK_SIZE**2 if model == "blocks" else 0
+    return n * ((4 if model == "vfe" else 6) * m**2 + within_blocks)
+
+
+def gemm_rate(side: int) -> Record:
+    """The best rate of a float64 matrix product on all cores."""
+    A, B, out = np.random.default_rng(0).standard_normal((3, side, side))
+    seconds = min(timed(lambda: np.matmul(A, B, out=out))[1] for _ in range(5))
+    return {"gflops": 2 * side**3 / seconds / 1e9}
+
+
+def _record(found: tuple, seconds: float) -> Record:
+    loss, Z_bar = found
+    return {"seconds": seconds, "check": [np.ravel(loss).item(), float(np.linalg.norm(Z_bar))]}
+
+
+def measure_ours(model: str, size: list[int], seconds: float) -> Record:
+    """Time the function that a callable optimizer is given."""
+    case, record = Case.of_size(*size), {}
+
+    def optimizer(f, x0, bounds):
+        (loss, gradient), each = warm(lambda: f(x0), seconds)
+        record.update(_record((loss, gradient[-case.Z.size :]), each))
+        return x0, loss
+
+    fit_ours(case, model, optimizer=optimizer, optimize_inducing=True)
+    return record
+
+
+def measure_peer(peer: str, model: str, size: list[int], seconds: float) -> Record:
+    """Time a peer in its fastest mode."""
+    calls = PEERS[peer][0](Case.of_size(*size), model).gradient
+    return _record(*min((warm(call, seconds) for call in calls), key=itemgetter(1)))
+
+
+def main() -> None:
+    parser = command_line(__doc__)
+    add_peers_option(parser)
+    parser.add_argument("--sizes", nargs="+", default=list(SIZES), choices=SIZES)
+    models = ["vfe", "fitc", "blocks"]
+    parser.add_argument("--models", nargs="+", default=models, choices=[*models, "pep"])
+    args = parser.parse_args()
+    sizes, fill = ([(600, 10, 3)], 0.0) if args.tiny else (map(SIZES.get, args.sizes), 0.7)
+    rate = isolated(gemm_rate, 200 if args.tiny else 1536)["gflops"]
+    show({"gemm_gflops": rate})
+    for n, m, d in sizes:
+        for model in args.models:
+            label = {"N": n, "M": m, "d": d, "model": model}
+            ours = isolated(measure_ours, model, (n, m, d), fill)
+            check = ours.pop("check")
+            share = flops(model, n, m) / ours["seconds"] / 1e9 / rate
+            show({**label, "library": "ours", **ours, "gemm_share": share})
+            for peer, python in args.peers:
+                if model in PEERS[peer][1]:
+                    found = isolated(measure_peer, peer, model, (n, m, d), fill, python=python)
+                    found["error"] = disagreement(check, found.pop("check"), peer)
+                    ratio = found["seconds"] / ours["seconds"]
+                    show({**label, "library": peer, **found, "ratio": ratio})
+
+
+if __name__ == "__main__":
+    main()
