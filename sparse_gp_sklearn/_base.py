@@ -9,6 +9,7 @@ from typing import Any
 
 from sklearn.exceptions import ConvergenceWarning
 
+from ._execution.backend import HostArray
 from ._execution.chunks import Engine
 from ._execution.devices import DeviceUnavailableError, backend_for
 from ._execution.numpy_backend import NUMPY
@@ -64,3 +65,8 @@ def warn_unless_converged(status: Status, max_iter: int) -> None:
     else:
         return
     warnings.warn(message, ConvergenceWarning, stacklevel=3)
+
+
+def per_target(values: HostArray) -> HostArray:
+    """Drop the last axis if there is one target, as ``GaussianProcessRegressor`` does."""
+    return values[..., 0] if values.shape[-1] == 1 else values
