@@ -63,6 +63,8 @@ class TrainingSet:
     labels: HostArray | None
     #: Where each row first stood in the user's arrays.
     arrival: HostArray
+    #: The user's own label for each of those blocks.
+    block_names: HostArray | None = None
 
 
 def merge_rows(
@@ -98,7 +100,11 @@ def merge_rows(
     scatter = np.add.reduceat(weight * (offset - np.repeat(shift, counts, axis=0)) ** 2, starts)
     distinct = np.ascontiguousarray(X[first], dtype=np.float64)
     rows = Rows(distinct, y[starts] + shift, total[:, 0], scatter, noise[first])
-    return TrainingSet(rows, None if codes is None else renumber(codes[first])[0], first)
+    if codes is None:
+        return TrainingSet(rows, None, first)
+    labels = renumber(codes[first])[0]
+    names = np.asarray(blocks).ravel()[first[np.unique(labels, return_index=True)[1]]]
+    return TrainingSet(rows, labels, first, names)
 
 
 class TargetScale(NamedTuple):

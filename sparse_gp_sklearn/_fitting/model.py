@@ -46,6 +46,10 @@ def posterior_from_state(state: dict[str, Any], kernel: Kernel, fixed_noise: flo
     return Posterior.build(prior, Sums(*(state[name] for name in Sums._fields)))
 
 
+def _nowhere(X: HostArray) -> HostArray:
+    return np.full(len(X), -1)
+
+
 @dataclass(frozen=True, eq=False)
 class Model:
     """All that the regressor needs after a fit. Its arrays are on the host."""
@@ -63,6 +67,10 @@ class Model:
     rows: Rows
     labels: HostArray
     partition: Partition | None
+    #: The user's label for each block, if the user gave blocks. Empty under ``"inducing"``.
+    block_names: HostArray | None = None
+    #: After an update: the rows and the largest block when the blocks were last laid out.
+    settled: tuple[int, int] | None = None
 
     @cached_property
     def rule(self) -> Rule:
@@ -71,7 +79,7 @@ class Model:
             return NeighborRule(self.posterior, self.rows, self.n_neighbors)
         if not self.labels.any():
             return SharedRule(self.posterior, self.rows)
-        locate = self.partition.locate if self.partition else lambda X: np.full(len(X), -1)
+        locate = self.partition.locate if self.partition else _nowhere
         return BlockRule(self.posterior, self.rows, self.labels, locate)
 
     def to_state(self) -> dict[str, Any]:
@@ -88,6 +96,8 @@ class Model:
             "rows": self.rows._asdict(),
             "labels": self.labels,
             "partition": self.partition and dict(vars(self.partition)),
+            "block_names": self.block_names,
+            "settled": self.settled,
         }
 
     @classmethod
@@ -105,4 +115,6 @@ class Model:
             Rows(**state["rows"]),
             state["labels"],
             state["partition"] and Partition(**state["partition"]),
+            state["block_names"],
+            state["settled"],
         )

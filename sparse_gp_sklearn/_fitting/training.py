@@ -207,4 +207,5 @@ class _Run:
             task.rows.take(kept),
             layout.labels[kept],
             layout.partition,
+            None if self.data.block_names is None else self.data.block_names[kept],
         )
