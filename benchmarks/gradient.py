@@ -45,7 +45,7 @@ def measure_ours(model: str, size: list[int], seconds: float) -> Record:
 
 def measure_peer(peer: str, model: str, size: list[int], seconds: float) -> Record:
     """Time a peer in its fastest mode."""
-    calls = PEERS[peer][0](Case.of_size(*size), model).gradient
+    calls = PEERS[peer].build(Case.of_size(*size), model).gradient
     return _record(*min((warm(call, seconds) for call in calls), key=itemgetter(1)))
 
 
@@ -67,7 +67,7 @@ def main() -> None:
             share = flops(model, n, m) / ours["seconds"] / 1e9 / rate
             show({**label, "library": "ours", **ours, "gemm_share": share})
             for peer, python in args.peers:
-                if model in PEERS[peer][1]:
+                if model in PEERS[peer].models:
                     found = isolated(measure_peer, peer, model, (n, m, d), fill, python=python)
                     found["error"] = disagreement(check, found.pop("check"), peer)
                     ratio = found["seconds"] / ours["seconds"]

@@ -129,8 +129,7 @@ def gpytorch(case: Case, model: str) -> Calls:
     def predict(X):
         if gp.training:
             gp.eval()
-        # With its diagonal correction it would predict from another model than it trains.
-        with torch.no_grad(), gt.settings.sgpr_diagonal_correction(False):
+        with torch.no_grad():
             found = likelihood(gp(torch.from_numpy(X)))
             return found.mean.numpy(), found.variance.numpy()
 
@@ -158,11 +157,17 @@ def gpy(case: Case, model: str) -> Calls:
     return Calls([gradient], _whole_or_batched(gp.predict))
 
 
-#: Each peer with the models that it has.
+class Peer(NamedTuple):
+    build: Callable[[Case, str], Calls]
+    models: list[str]
+    #: The model whose predictions its VFE makes.
+    predicts_as: str = "vfe"
+
+
 PEERS = {
-    "gpflow": (gpflow, ["vfe", "fitc"]),
-    "gpytorch": (gpytorch, ["vfe"]),
-    "gpy": (gpy, ["vfe", "fitc", "pep"]),
+    "gpflow": Peer(gpflow, ["vfe", "fitc"]),
+    "gpytorch": Peer(gpytorch, ["vfe"], predicts_as="fitc"),
+    "gpy": Peer(gpy, ["vfe", "fitc", "pep"]),
 }
 
 

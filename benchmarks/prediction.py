@@ -15,17 +15,30 @@ from libraries import PEERS, Case, add_peers_option, disagreement, fit_ours
 COLUMNS = 8
 
 
-def measure_compact(library: str, n: int, m: int, n_queries: int) -> Record:
-    """Means and variances from a VFE model, which every peer has."""
-    case, queries = Case.of_size(n, m, COLUMNS), synthetic(n_queries, COLUMNS, seed=2)[0]
-    if library == "ours":
-        calls = [partial(fit_ours(case, "vfe").predict, return_std=True)]
-    else:
-        calls = PEERS[library][0](case, "vfe").predict
-    timings = (warm(partial(call, queries), 0.0) for call in calls)
-    (mean, spread), seconds = min(timings, key=itemgetter(1))
-    variance = spread**2 if library == "ours" else spread
-    return {"seconds": seconds, "check": [float(np.linalg.norm(a)) for a in (mean, variance)]}
+def _inputs(n: int, m: int, n_queries: int) -> tuple[Case, np.ndarray]:
+    return Case.of_size(n, m, COLUMNS), synthetic(n_queries, COLUMNS, seed=2)[0]
+
+
+def _norms(mean: np.ndarray, variance: np.ndarray) -> list[float]:
+    return [float(np.linalg.norm(mean)), float(np.linalg.norm(variance))]
+
+
+def measure_ours(*size: int) -> Record:
+    """Means and standard deviations from a compact model. The power doesn't change the work."""
+    (case, queries), checks = _inputs(*size), {}
+    for model in ("fitc", "vfe"):
+        call = partial(fit_ours(case, model).predict, queries, return_std=True)
+        mean, std = call()
+        checks[model] = _norms(mean, std**2)
+    return {"seconds": warm(call, 0.0)[1], "checks": checks}
+
+
+def measure_peer(peer: str, *size: int) -> Record:
+    """Means and variances from a peer's VFE model, in its fastest mode."""
+    case, queries = _inputs(*size)
+    timings = (warm(partial(call, queries), 0.0) for call in PEERS[peer].build(case, "vfe").predict)
+    moments, seconds = min(timings, key=itemgetter(1))
+    return {"seconds": seconds, "check": _norms(*moments)}
 
 
 def compare_regimes(n_exact: int, n: int, n_queries: int, seconds: float) -> None:
@@ -66,12 +79,12 @@ def main() -> None:
     args = parser.parse_args()
     n, n_queries = (300, 100) if args.tiny else (10_000, 100_000)
     for m in [10] if args.tiny else args.inducing:
-        ours = isolated(measure_compact, "ours", n, m, n_queries)
-        check, label = ours.pop("check"), {"queries": n_queries, "M": m}
+        ours = isolated(measure_ours, n, m, n_queries)
+        checks, label = ours.pop("checks"), {"queries": n_queries, "M": m}
         show({**label, "library": "ours", **ours})
         for peer, python in args.peers:
-            found = isolated(measure_compact, peer, n, m, n_queries, python=python)
-            found["error"] = disagreement(check, found.pop("check"), peer)
+            found = isolated(measure_peer, peer, n, m, n_queries, python=python)
+            found["error"] = disagreement(checks[PEERS[peer].predicts_as], found.pop("check"), peer)
             show({**label, "library": peer, **found, "ratio": found["seconds"] / ours["seconds"]})
     compare_regimes(*((50, 300, 5, 0.0) if args.tiny else (1_000, 20_000, 1_000, 0.2)))
 

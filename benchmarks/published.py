@@ -53,7 +53,7 @@ def evaluate(folder: str, name: str, most_rows: int, seed: int, **settings) -> R
 
 def table(args) -> None:
     """Each method's scores beside the published ones."""
-    n, m = (100, 5) if args.tiny else (4_500, 256)
+    n, m = (100, 5) if args.tiny else (5_000, 256)
     for method in args.methods:
         settings, n_blocks, rmse, log_density = TABLE[method]
         if n_blocks:
