@@ -121,7 +121,7 @@ class SparseGPRegressor(ProgressMixin, MultiOutputMixin, RegressorMixin, BaseEst
         Whether the pseudo-points were free to move.
     n_features_in_ : int
         The number of columns seen in ``fit``.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (n_features,)
         Their names, if X had string names.
 
     References
