@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -11,18 +12,18 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
 from sklearn.gaussian_process.kernels import Kernel
 from sklearn.utils import check_random_state
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
-from ._base import all_or_nothing, open_engine, warn_unless_converged
+from ._base import all_or_nothing, open_engine, per_target, warn_unless_converged
 from ._execution.backend import HostArray
 from ._execution.chunks import Engine
-from ._fitting.data import TargetScale, merge_rows
 from ._fitting.model import Model
 from ._fitting.problem import Problem
 from ._fitting.settings import Settings
 from ._fitting.training import Trained, WarmStart, train
 from ._inference import prediction as inference
 from ._inference.placement import rule_on
+from ._inputs import is_dask, map_queries, read_queries, read_training
 from ._progress import ProgressMixin
 from ._validation import MAX_RESULT_SIZE, check_integer, check_limit
 
@@ -111,6 +112,7 @@ class SparseGPRegressor(ProgressMixin, MultiOutputMixin, RegressorMixin, BaseEst
         The iterations in the longest stage of the search.
     selector_, partitioner_ : estimator or None
         The fitted parts, or ``None`` where an array, ``blocks`` or single rows stood in for them.
+        Where the fit reads the rows in partitions, they are those fitted to its sample.
     n_inducing_, block_size_, n_neighbors_ : int
         The sizes that were used. ``block_size_`` is that of the largest block.
     power_ : float
@@ -207,7 +209,8 @@ class SparseGPRegressor(ProgressMixin, MultiOutputMixin, RegressorMixin, BaseEst
         Parameters
         ----------
         X : array-like of shape (n_samples, n_features)
-            The rows, in any units.
+            The rows, in any units. The compact regime reads a large memory map in slices. A Dask
+            array or DataFrame stays on its workers, and implies that regime.
         y : array-like of shape (n_samples,) or (n_samples, n_targets)
             The targets. Several share one kernel.
         sample_weight : array-like of shape (n_samples,), default=None
@@ -224,14 +227,15 @@ class SparseGPRegressor(ProgressMixin, MultiOutputMixin, RegressorMixin, BaseEst
             The fitted regressor.
         """
         settings = Settings(**{name: getattr(self, name) for name in Settings.__dataclass_fields__})
+        per_row = {"sample_weight": sample_weight, "sample_noise": sample_noise, "blocks": blocks}
         with all_or_nothing(self), open_engine(self.n_jobs, self.device) as engine:
-            X_, y_ = validate_data(self, X, y, dtype=np.float64, multi_output=True, y_numeric=True)
-            data = merge_rows(X_, y_, sample_weight, sample_noise, blocks)
-            pooled = self.noise_variance is not None or sample_noise is not None
-            target = TargetScale.fit(data.rows, self.normalize_y, pooled)
-            data = target.normalise(data)
+            settings, data, target, all_rows = read_training(
+                self, settings, engine, X=X, y=y, **per_row
+            )
             with self._progress() as report:
-                trained = train(settings, data, target, engine, report, self._warm_start())
+                trained = train(
+                    settings, data, target, engine, report, self._warm_start(), all_rows
+                )
             self._publish(trained)
             warn_unless_converged(trained.status, self.max_iter)
         return self
@@ -251,7 +255,7 @@ class SparseGPRegressor(ProgressMixin, MultiOutputMixin, RegressorMixin, BaseEst
         self._model, self._started_from = model, self._start_key()
         self._fitted_on = self.device
         self.kernel_: Kernel = model.kernel
-        self.noise_variance_ = _per_target(trained.noise * model.target.scale**2)[()]
+        self.noise_variance_ = per_target(trained.noise * model.target.scale**2)[()]
         self.inducing_points_: HostArray = trained.selection.Z.copy()
         self.log_marginal_likelihood_value_ = model.posterior.value
         self.n_iter_ = trained.n_iter
@@ -270,7 +274,7 @@ class SparseGPRegressor(ProgressMixin, MultiOutputMixin, RegressorMixin, BaseEst
 
     def _queries(self, X: ArrayLike) -> HostArray:
         check_is_fitted(self)
-        return np.asarray(validate_data(self, X, dtype=np.float64, reset=False))
+        return read_queries(self, X)
 
     def predict(
         self,
@@ -284,7 +288,8 @@ class SparseGPRegressor(ProgressMixin, MultiOutputMixin, RegressorMixin, BaseEst
         Parameters
         ----------
         X : array-like of shape (n_queries, n_features)
-            The queries.
+            The queries. A memory map is read in slices. A Dask array or DataFrame gives lazy Dask
+            arrays, and cannot have ``return_cov``.
         return_std : bool, default=False
             Whether to return standard deviations too.
         return_cov : bool, default=False
@@ -303,26 +308,26 @@ class SparseGPRegressor(ProgressMixin, MultiOutputMixin, RegressorMixin, BaseEst
         """
         if return_std and return_cov:
             raise ValueError("At most one of return_std or return_cov can be requested.")
-        queries = self._queries(X)
+        check_is_fitted(self)
         shift, scale = self._model.target
+        if return_cov:
+            queries = self._queries(X)
+            _check_joint_size(len(queries), len(queries) * len(scale))
+            mean, cov = self._joint(queries, include_noise)
+            return per_target(mean * scale + shift), per_target(cov[..., None] * scale**2)
+        # Dask's workers bring their own threads.
+        engine = partial(
+            open_engine, 1 if is_dask(X) else self.n_jobs, self.device, self._fitted_on
+        )
+        function = partial(_moments, self._model, engine, return_std, include_noise)
+        moments = map_queries(self, X, function, (1 + bool(return_std), len(scale)))
+        mean = per_target(moments[:, 0] * scale + shift)
+        return (mean, per_target(moments[:, 1] * scale)) if return_std else mean
+
+    def _joint(self, queries: HostArray, include_noise: bool) -> tuple[HostArray, HostArray]:
         with self._engine() as engine:
             rule = rule_on(engine.backend, self._model.rule)
-            if return_cov:
-                _check_joint_size(len(queries), len(queries) * len(scale))
-                mean, cov = inference.predict_covariance(
-                    rule, queries, engine.workers, include_noise
-                )
-                return _per_target(mean * scale + shift), _per_target(cov[..., None] * scale**2)
-            if return_std:
-                mean, variance = inference.predict_moments(
-                    rule, queries, engine.workers, include_noise
-                )
-                return _per_target(mean * scale + shift), _per_target(
-                    np.outer(variance**0.5, scale)
-                )
-            return _per_target(
-                inference.predict_mean(rule, queries, engine.workers) * scale + shift
-            )
+            return inference.predict_covariance(rule, queries, engine.workers, include_noise)
 
     def sample_y(
         self, X: ArrayLike, n_samples: int = 1, random_state: Any = 0, include_noise: bool = True
@@ -351,11 +356,9 @@ class SparseGPRegressor(ProgressMixin, MultiOutputMixin, RegressorMixin, BaseEst
         n, n_draws = len(queries), len(scale) * n_samples
         _check_joint_size(n, max(n, n_draws))
         normals = check_random_state(random_state).standard_normal((n, n_draws))
-        with self._engine() as engine:
-            rule = rule_on(engine.backend, self._model.rule)
-            mean, cov = inference.predict_covariance(rule, queries, engine.workers, include_noise)
+        mean, cov = self._joint(queries, include_noise)
         draws = inference.sample(cov, normals).reshape(n, n_samples, -1) + mean[:, None]
-        return np.moveaxis(_per_target(draws * scale + shift), 1, -1)
+        return np.moveaxis(per_target(draws * scale + shift), 1, -1)
 
     def log_marginal_likelihood(
         self, theta: ArrayLike | None = None, eval_gradient: bool = False
@@ -407,9 +410,20 @@ class SparseGPRegressor(ProgressMixin, MultiOutputMixin, RegressorMixin, BaseEst
         super().__setstate__(state)
 
 
-def _per_target(values: HostArray) -> HostArray:
-    """Drop the last axis if there is one target, as ``GaussianProcessRegressor`` does."""
-    return values[..., 0] if values.shape[-1] == 1 else values
+def _moments(
+    model: Model,
+    new_engine: Callable[[], AbstractContextManager[Engine]],
+    with_std: bool,
+    include_noise: bool,
+    X: HostArray,
+) -> HostArray:
+    """The normalised mean, then the standard deviation, of shape (queries, 1 or 2, targets)."""
+    with new_engine() as engine:
+        rule = rule_on(engine.backend, model.rule)
+        if not with_std:
+            return inference.predict_mean(rule, X, engine.workers)[:, None]
+        mean, variance = inference.predict_moments(rule, X, engine.workers, include_noise)
+    return np.stack(np.broadcast_arrays(mean, np.sqrt(variance)[:, None]), axis=1)
 
 
 def _check_joint_size(n_queries: int, width: int) -> None:

@@ -33,6 +33,11 @@ class Rows(NamedTuple):
         """The number of rows."""
         return math.prod(self.weight.shape)
 
+    @property
+    def nbytes(self) -> int:
+        """The memory that they take."""
+        return sum(field.nbytes for field in self)
+
     def take(self, index: Any) -> Rows:
         """Index every field."""
         return Rows(*(field[index] for field in self))
@@ -97,6 +102,10 @@ class LocalChunks:
         """Add up ``function`` over all chunks in order."""
         return total(self.workers.map(function, self.chunks))
 
+    def __sizeof__(self) -> int:
+        """Tells a cluster's scheduler that rows cost more to move than a task does."""
+        return sum(chunk.rows.nbytes for chunk in self.chunks)
+
 
 @dataclass(frozen=True)
 class Engine:
@@ -104,6 +113,8 @@ class Engine:
 
     backend: Backend
     workers: Workers
+    #: Whether chunks stay in this process from one pass to the next.
+    keeps: bool = True
 
     def chunks(self, rows: Rows, labels: HostArray, n_inducing: int, held: int = 0) -> LocalChunks:
         """Chunk host rows by their block labels.
@@ -112,7 +123,7 @@ class Engine:
         theirs, up to the backend's budget; with ``held=0`` none may.
         """
         chunks = []
-        budget = self.backend.keep_bytes if held else 0
+        budget = self.backend.keep_bytes if held and self.keeps else 0
         for index in stacked_blocks(labels, n_inducing, self.backend.chunk_elements):
             size = index.shape[1]
             budget -= 8 * index.size * (held * (n_inducing + size) + 2 * size)

@@ -33,7 +33,8 @@ def per_row(name: str, values: ArrayLike | None, n: int, default: float) -> Host
     return np.broadcast_to(array, n)
 
 
-def _block_codes(blocks: ArrayLike, n: int) -> HostArray:
+def block_codes(blocks: ArrayLike, n: int) -> HostArray:
+    """Check a label of any type for each row, and turn them into integers."""
     labels = np.asarray(blocks)
     if labels.shape not in ((n,), (n, 1)):
         raise ValueError(f"blocks has shape {labels.shape}. Give one label for each of {n} rows.")
@@ -66,6 +67,59 @@ class TrainingSet:
     #: The user's own label for each of those blocks.
     block_names: HostArray | None = None
 
+    def take(self, index: HostArray) -> TrainingSet:
+        """Some of the rows."""
+        labels = None if self.labels is None else self.labels[index]
+        return TrainingSet(self.rows.take(index), labels, self.arrival[index])
+
+    def renumbered(self) -> TrainingSet:
+        """The same rows, with labels from zero in order of first appearance."""
+        return self if self.labels is None else replace(self, labels=renumber(self.labels)[0])
+
+    def __sizeof__(self) -> int:
+        """Tells a cluster's scheduler that rows cost more to move than a task does."""
+        return self.rows.nbytes + self.arrival.nbytes
+
+
+def check_rows(
+    X: HostArray,
+    y: HostArray,
+    sample_weight: ArrayLike | None = None,
+    sample_noise: ArrayLike | None = None,
+    blocks: ArrayLike | None = None,
+) -> TrainingSet:
+    """Check the per-row arguments and drop rows of weight zero. The result awaits :func:`merge`."""
+    n = len(X)
+    weight = per_row("sample_weight", sample_weight, n, 1.0)
+    noise = per_row("sample_noise", sample_noise, n, 0.0)
+    codes = None if blocks is None else block_codes(blocks, n)
+    y = np.asarray(y, dtype=np.float64).reshape(n, -1)
+    data = TrainingSet(
+        Rows(X, y, weight, np.broadcast_to(0.0, y.shape), noise), codes, np.arange(n)
+    )
+    return data if weight.all() else data.take(np.flatnonzero(weight))
+
+
+def merge(data: TrainingSet) -> TrainingSet:
+    """Order the rows, and merge those with equal X, known noise and label."""
+    (X, y, weight, scatter, noise), codes = data.rows, data.labels
+    extra = [key for key in (noise if np.ptp(noise) else None, codes) if key is not None]
+    order, starts = group_rows(np.column_stack([X, *extra]) if extra else X)
+    first = order[starts]
+
+    weight, y = weight[order, None], y[order]
+    counts = np.diff(starts, append=len(order))
+    total = np.add.reduceat(weight, starts)
+    # Measuring from one of the values keeps exact copies exact.
+    offset = y - np.repeat(y[starts], counts, axis=0)
+    shift = np.add.reduceat(weight * offset, starts) / total
+    squares = scatter[order] + weight * (offset - np.repeat(shift, counts, axis=0)) ** 2
+    distinct = np.ascontiguousarray(X[first], dtype=np.float64)
+    rows = Rows(
+        distinct, y[starts] + shift, total[:, 0], np.add.reduceat(squares, starts), noise[first]
+    )
+    return TrainingSet(rows, None if codes is None else codes[first], data.arrival[first])
+
 
 def merge_rows(
     X: HostArray,
@@ -78,33 +132,14 @@ def merge_rows(
 
     The result is in the user's units, and its scatter still has one column a target.
     """
-    n = len(X)
-    weight = per_row("sample_weight", sample_weight, n, 1.0)
-    noise = per_row("sample_noise", sample_noise, n, 0.0)
-    codes = None if blocks is None else _block_codes(blocks, n)
-    kept = np.flatnonzero(weight)
-    if not len(kept):
+    data = check_rows(X, y, sample_weight, sample_noise, blocks)
+    if not data.rows.size:
         raise ValueError("Every sample weight is zero. At least one must be non-zero.")
-    extra = [key for key in (None if sample_noise is None else noise, codes) if key is not None]
-    keys = np.column_stack([X, *extra]) if extra else X
-    order, starts = group_rows(keys if len(kept) == n else keys[kept])
-    order = kept[order]
-    first = order[starts]
-
-    weight, y = weight[order, None], np.asarray(y, dtype=np.float64).reshape(n, -1)[order]
-    counts = np.diff(starts, append=len(order))
-    total = np.add.reduceat(weight, starts)
-    # Measuring from one of the values keeps exact copies exact.
-    offset = y - np.repeat(y[starts], counts, axis=0)
-    shift = np.add.reduceat(weight * offset, starts) / total
-    scatter = np.add.reduceat(weight * (offset - np.repeat(shift, counts, axis=0)) ** 2, starts)
-    distinct = np.ascontiguousarray(X[first], dtype=np.float64)
-    rows = Rows(distinct, y[starts] + shift, total[:, 0], scatter, noise[first])
-    if codes is None:
-        return TrainingSet(rows, None, first)
-    labels = renumber(codes[first])[0]
-    names = np.asarray(blocks).ravel()[first[np.unique(labels, return_index=True)[1]]]
-    return TrainingSet(rows, labels, first, names)
+    data = merge(data).renumbered()
+    if data.labels is None:
+        return data
+    first = data.arrival[np.unique(data.labels, return_index=True)[1]]
+    return replace(data, block_names=np.asarray(blocks).ravel()[first])
 
 
 class TargetScale(NamedTuple):

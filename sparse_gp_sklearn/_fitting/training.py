@@ -15,9 +15,10 @@ from .._validation import is_auto
 from .data import TargetScale, TrainingSet
 from .model import Model, posterior_from_state, posterior_state
 from .optimisers import Status, run_callable
+from .partitioned import AllRows, Cut, cut_by
 from .parts import Partition, Parts, Selection
 from .polishing import Task, polish
-from .problem import Report, Search
+from .problem import Problem, Report, Search
 from .scouting import Estimate, best_start, scout, thin
 from .settings import Plan, Settings, check_block_size
 from .starts import Candidate, Scales, default_signal, random_start, within_bounds
@@ -36,6 +37,8 @@ class Layout(NamedTuple):
     selection: Selection
     labels: HostArray
     partition: Partition | None = None
+    #: The same partitioner, for rows beyond the sample.
+    cut: Cut | None = None
 
 
 class Trained(NamedTuple):
@@ -59,8 +62,12 @@ def train(
     engine: Engine,
     report: Report,
     warm: WarmStart | None = None,
+    all_rows: AllRows | None = None,
 ) -> Trained:
-    """Resolve, estimate the kernel, select, partition, optimise and condition."""
+    """Resolve, estimate the kernel, select, partition, optimise and condition.
+
+    With ``all_rows``, the data is a sample of them that serves the built-in search and the parts.
+    """
     rows = data.rows
     n_user_blocks = None if data.labels is None else int(data.labels.max()) + 1
     plan = settings.resolve(rows.size, n_user_blocks)
@@ -70,7 +77,7 @@ def train(
     search = Search(engine, Scales.of(rows), settings.max_iter, settings.tol, report, rng)
     noise = settings.noise_variance
     fixed_noise = None if noise is None else float(target.variance(noise))
-    run = _Run(settings, plan, data, search, fixed_noise, int(rng.randint(2**31 - 1)))
+    run = _Run(settings, plan, data, search, fixed_noise, int(rng.randint(2**31 - 1)), all_rows)
 
     estimate = run.first_estimate(warm)
     layout = run.lay_out(estimate.candidate, warm)
@@ -79,7 +86,7 @@ def train(
         run.condition(estimate.candidate, layout, target),
         plan,
         layout.selection,
-        int(np.bincount(layout.labels).max()),
+        run.largest_block(layout),
         estimate.candidate.covariance.mean_noise(rows.X, rows.weight),
         estimate.n_iter,
         estimate.status,
@@ -95,6 +102,7 @@ class _Run:
     fixed_noise: float | None
     #: For the parts, which must not disturb the search's own draws.
     seed: int
+    all_rows: AllRows | None
 
     def _candidate(self, kernel: Kernel) -> Candidate:
         return Candidate.build(kernel, self.search.scales, self.fixed_noise)
@@ -131,15 +139,29 @@ class _Run:
             self.plan.block_size == 1 and self.settings.partitioner == "tree"
         ):
             return Layout(selection, np.arange(self.data.rows.size))
-        labels, partition = parts.partition(
-            self.settings.partitioner, self.plan.block_size, selection.Z
-        )
+        arguments = (self.settings.partitioner, self.plan.block_size, selection.Z)
+        labels, partition = parts.partition(*arguments)
         check_block_size(np.bincount(labels).max())
-        return Layout(selection, labels, partition)
+        return Layout(selection, labels, partition, cut_by(parts, *arguments))
+
+    def largest_block(self, layout: Layout) -> int:
+        """The size of the largest block among all rows."""
+        if self.all_rows is None or (self.data.labels is None and layout.cut is None):
+            return int(np.bincount(layout.labels).max())
+        return self.all_rows.largest_block(layout.cut)
+
+    def _whole(
+        self, task: Task, layout: Layout, candidate: Candidate, keep: bool = False
+    ) -> Problem:
+        """The objective on all rows."""
+        if self.all_rows is None:
+            return task.problem(self.search, candidate)
+        return self.all_rows.problem(task, candidate.covariance, layout.cut, keep)
 
     def _task(self, layout: Layout, needs_points: bool = False) -> Task:
         approximation, Z = self.plan.approximation, layout.selection.Z
-        if approximation.power == 1 and not layout.labels.any() and not needs_points:
+        one_block = self.all_rows is None and not layout.labels.any()
+        if approximation.power == 1 and one_block and not needs_points:
             Z = Z[:0]
         moves = self.plan.optimize_inducing and len(Z) > 0
         return Task(self.data.rows, layout.labels, approximation, Z, moves)
@@ -149,16 +171,16 @@ class _Run:
         task, search, first = self._task(layout), self.search, estimate.candidate
         if self.settings.optimizer is None or not (len(first.covariance.theta) or task.moves):
             return estimate, layout
-        results = [self._search_from(estimate, task)]
+        results = [self._search_from(estimate, task, layout)]
         for _ in range(self.settings.n_restarts_optimizer):
             if results[-1][0].status is Status.INTERRUPTED:
                 break
             start = first.at(random_start(first.covariance, search.scales, search.rng))
             scouted = isinstance(self.settings.optimizer, str) and len(first.covariance.theta)
             restart = scout(search, task.rows, start) if scouted else Estimate(start)
-            results.append(self._search_from(restart, task))
+            results.append(self._search_from(restart, task, layout))
         if len(results) > 1:
-            whole = task.problem(search, first)
+            whole = self._whole(task, layout, first, keep=True)
             results.sort(
                 key=lambda r: (
                     -replace(whole, Z=r[1], moves=False).value(r[0].candidate.covariance.theta)
@@ -171,13 +193,15 @@ class _Run:
                 layout = self._partition(self._parts(estimate.candidate), layout.selection)
         return estimate, layout
 
-    def _search_from(self, estimate: Estimate, task: Task) -> tuple[Estimate, HostArray]:
+    def _search_from(
+        self, estimate: Estimate, task: Task, layout: Layout
+    ) -> tuple[Estimate, HostArray]:
         covariance = estimate.candidate.covariance
         candidate = estimate.candidate.at(within_bounds(covariance, covariance.theta))
         optimizer: Any = self.settings.optimizer
         if not callable(optimizer):
             return polish(self.search, task, replace(estimate, candidate=candidate))
-        problem = task.problem(self.search, candidate)
+        problem = self._whole(task, layout, candidate, keep=True)
         start = problem.pack(candidate.covariance.theta)
         outcome = run_callable(optimizer, problem, start, problem.bounds)
         return estimate.after(outcome, problem.size), problem.unpack(outcome.x)[1]
@@ -186,7 +210,7 @@ class _Run:
         """Condition on all rows."""
         prediction = self.settings.resolve_prediction(int(layout.labels.max()) + 1)
         task = self._task(layout, needs_points=prediction != "block")
-        problem = task.problem(self.search, candidate)
+        problem = self._whole(task, layout, candidate)
         with np.errstate(all="ignore"):
             posterior = problem.posterior(problem.pack(candidate.covariance.theta))
         if not np.isfinite(posterior.value):
