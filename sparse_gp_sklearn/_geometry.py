@@ -52,5 +52,5 @@ def sample_distinct(X: HostArray, most: int, rng: np.random.RandomState) -> Host
         candidates = shuffled[:size]
         order, starts = group_rows(X[candidates])
         if len(starts) >= most or size >= len(X):
-            return X.take(candidates[np.sort(order[starts])[:most]], axis=0)
+            return np.asarray(X[candidates[np.sort(order[starts])[:most]]])
         size *= 4

@@ -8,8 +8,13 @@ from enum import IntEnum
 import numpy as np
 
 from .._execution.backend import Array, HostArray, backend_of
+from .._execution.chunks import spans
 from .nodes import Arguments, Evaluation, Leaf, Node, One
 from .radial import Radial, SquaredExponential
+
+#: A triangle is evaluated in strips of rows: more of them skip more, but each has an overhead.
+_STRIP = 40
+_MOST_STRIPS = 8
 
 
 class Role(IntEnum):
@@ -82,6 +87,16 @@ class Covariance:
     def noise(self, X: Array, inputs: bool = False) -> Evaluation:
         """The noise variance at each point."""
         return self._evaluate(self.white, X, None, inputs)
+
+    def lower(self, X: Array) -> Array:
+        """The lower triangles of :meth:`within`, for little over half the work and no pullback."""
+        n = X.shape[-2]
+        if n <= _STRIP:
+            return self.within(X)[0]
+        K = backend_of(X).zeros(*X.shape[:-1], n)
+        for strip in spans(n, max(_STRIP, n // _MOST_STRIPS)):
+            K[..., strip, : strip.stop] = self.cross(X[..., strip, :], X[..., : strip.stop, :])[0]
+        return K
 
     def mean_noise(self, X: HostArray, weight: HostArray) -> float:
         """The weighted average of the noise variance."""

@@ -141,6 +141,26 @@ def trust_region(
     return Outcome(x, point.value, iteration, status, H)
 
 
+def along(
+    directions: HostArray, objective: Objective, x: HostArray, bounds: HostArray, stopping: Stopping
+) -> Outcome:
+    """:func:`trust_region` within the span of a few columns. Entries of x stop at their bounds."""
+
+    def moved(u: HostArray) -> HostArray:
+        return np.asarray(np.clip(x + directions @ u, bounds[:, 0], bounds[:, 1]))
+
+    def restricted(u: HostArray) -> Point | None:
+        point = objective(moved(u))
+        if point is None or point.information is None:
+            return None
+        free = directions * (moved(u) == x + directions @ u)[:, None]
+        return Point(point.value, point.gradient @ free, free.T @ point.information @ free)
+
+    everywhere = np.tile([-np.inf, np.inf], (directions.shape[1], 1))
+    outcome = trust_region(restricted, np.zeros(len(everywhere)), everywhere, stopping)
+    return outcome._replace(x=moved(outcome.x), information=None)
+
+
 def lbfgs(
     objective: Objective,
     x: HostArray,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import TypeAlias, TypeVar
 
 import numpy as np
 
@@ -14,11 +14,24 @@ from .._execution.chunks import Chunked, Engine, Rows
 from .._inference.objective import EXACT, Approximation, condition, evaluate, evaluate_independent
 from .._inference.posterior import Posterior
 from .._inference.prior import Prior
+from .._inference.held_out import held_out_loss
 from .optimisers import Point, Stopping
 from .starts import Scales, inner_bounds
 
 #: Told the stage, the iteration and the objective for each row. A true result ends the search.
 Report: TypeAlias = Callable[[str, int, float], bool | None]
+Result = TypeVar("Result", float, Point)
+
+
+def _attempt(compute: Callable[[], Result]) -> Result | None:
+    """A search may try hyperparameters that overflow, and must be able to step back from them."""
+    try:
+        with np.errstate(all="ignore"):
+            result = compute()
+    except np.linalg.LinAlgError:
+        return None
+    parts = result if isinstance(result, Point) else [result]
+    return result if all(np.isfinite(part).all() for part in parts if part is not None) else None
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,12 +91,13 @@ class Problem:
 
     def value(self, x: HostArray) -> float:
         """The objective alone, or minus infinity where it cannot be computed."""
-        try:
-            with np.errstate(all="ignore"):
-                value = self.posterior(x).value
-        except np.linalg.LinAlgError:
-            return -np.inf
-        return value if np.isfinite(value) else -np.inf
+        value = _attempt(lambda: self.posterior(x).value)
+        return -np.inf if value is None else value
+
+    def held_out(self, x: HostArray) -> float:
+        """The held-out loss of independent blocks, or infinity where it cannot be computed."""
+        score = _attempt(lambda: held_out_loss(self.prior(x), self.data))
+        return np.inf if score is None else score
 
     def point(self, x: HostArray) -> Point:
         """The objective and its derivatives."""
@@ -96,15 +110,10 @@ class Problem:
 
     def __call__(self, x: HostArray) -> Point | None:
         """As :meth:`point`, but ``None`` where it cannot be computed."""
-        try:
-            with np.errstate(all="ignore"):
-                point = self.point(x)
-        except np.linalg.LinAlgError:
-            return None
-        return point if all(np.isfinite(part).all() for part in point if part is not None) else None
+        return _attempt(lambda: self.point(x))
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Search:
     """What all the stages of one fit share."""
 
@@ -114,14 +123,17 @@ class Search:
     tol: float
     report: Report
     rng: np.random.RandomState
+    #: Once a report has asked to stop, every later stage stops at its start.
+    interrupted: bool = False
 
     def stopping(self, stage: str, size: int, slack: float = 1.0) -> Stopping:
         """The stopping rule of a stage on this many rows, ``slack`` times looser than asked."""
-        return Stopping(
-            self.max_iter,
-            slack * self.tol * size,
-            lambda iteration, value: self.report(stage, iteration, value / size),
-        )
+
+        def report(iteration: int, value: float) -> bool:
+            self.interrupted = self.interrupted or bool(self.report(stage, iteration, value / size))
+            return self.interrupted
+
+        return Stopping(self.max_iter, slack * self.tol * size, report)
 
 
 def some_blocks(
@@ -135,4 +147,8 @@ def some_blocks(
     chosen = np.zeros(len(sizes), dtype=bool)
     chosen[order[: 1 + np.searchsorted(np.cumsum(sizes[order]), most_rows)]] = True
     index = np.flatnonzero(chosen[labels])
-    return rows.take(index), labels[index]
+    some, repeats = rows.take(index), np.maximum(rows.weight - 1.0, 0.0)
+    if repeats.any() and not rows.noise.any():
+        # A few replicates can hold most of the scatter, so each gets its share of that of all rows.
+        some = some._replace(scatter=repeats[index] * (rows.scatter.sum() / repeats.sum()))
+    return some, labels[index]

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from sklearn.gaussian_process.kernels import Kernel
 
 from .. import _validation as check
@@ -18,7 +19,9 @@ EXACT_ROWS = 2000
 #: Larger blocks gain little, and cost the square of their size for each row.
 BLOCK_SIZE = 256
 INDUCING = 256
-NEIGHBORS = 128
+#: Predicting a share of n rows costs n k², so smaller data can afford more neighbours, k.
+_NEIGHBOR_WORK = 6e8
+_MOST_NEIGHBORS = (128, 256)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -124,7 +127,8 @@ class Settings(CommonSettings):
         power = self.power
         if is_auto(power):
             power = 0.0 if self.objective == "tight" else 0.5 if self.compact else 1.0
-        n_neighbors = min(NEIGHBORS if is_auto(self.n_neighbors) else self.n_neighbors, n_rows)
+        affordable = int(np.clip(np.sqrt(_NEIGHBOR_WORK / n_rows), *_MOST_NEIGHBORS))
+        n_neighbors = min(affordable if is_auto(self.n_neighbors) else self.n_neighbors, n_rows)
         check.check_limit(
             "The number of neighbours", n_neighbors, check.MAX_NEIGHBORS, "Lower n_neighbors."
         )
@@ -146,7 +150,7 @@ class Settings(CommonSettings):
 
 @dataclass(frozen=True)
 class Plan:
-    """What the ``"auto"`` values came to."""
+    """What the ``"auto"`` values came to. The fitted kernel may still lower the two counts."""
 
     approximation: Approximation
     n_inducing: int

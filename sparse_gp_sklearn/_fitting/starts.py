@@ -35,16 +35,22 @@ class Scales:
     varying: HostArray
     #: The mean square of the targets.
     variance: float
+    #: Replicates alone put the likeliest noise above this, which a sample of rows may not show.
+    least_noise: float
     #: A few rows of X.
     probe: HostArray
 
     @classmethod
     def of(cls, rows: Rows) -> Scales:
         """Measure normalised rows."""
-        squares = rows.weight @ np.sum(rows.y**2, axis=1) + rows.scatter.sum()
-        variance = float(squares / (rows.weight.sum() * rows.y.shape[1])) or 1.0
+        count = rows.weight.sum() * rows.y.shape[1]
+        scatter = float(rows.scatter.sum() / count)
+        variance = float(rows.weight @ np.sum(rows.y**2, axis=1) / count + scatter) or 1.0
+        least_noise = 0.0 if rows.noise.any() else 0.5 * scatter
         probe = rows.X[:: -(-rows.size // _PROBE_ROWS)]
-        return cls(column_spread(rows.X), np.any(rows.X[0] != rows.X, axis=0), variance, probe)
+        return cls(
+            column_spread(rows.X), np.any(rows.X[0] != rows.X, axis=0), variance, least_noise, probe
+        )
 
     def lengths(self, columns: HostArray | slice = slice(None)) -> HostArray:
         """Length scales at which two typical rows are correlated by about a third.
@@ -83,8 +89,9 @@ class Candidate:
                     "WhiteKernel to fix the noise, or leave noise_variance=None to learn it."
                 )
         elif fixed_noise is None:
-            bounds = tuple((scales.variance * _NOISE_BOUNDS).tolist())
-            kernel = kernel + WhiteKernel(_NOISE_SHARE * scales.variance, bounds)
+            low, high = (scales.variance * _NOISE_BOUNDS).tolist()
+            low = max(low, scales.least_noise)
+            kernel = kernel + WhiteKernel(max(_NOISE_SHARE * scales.variance, low), (low, high))
         return cls(kernel, compile_kernel(kernel, scales.spread, fixed_noise or 0.0))
 
     def at(self, theta: HostArray) -> Candidate:

@@ -13,14 +13,16 @@ from .._execution.backend import HostArray
 from .._execution.chunks import Engine
 from .._validation import is_auto
 from .data import TargetScale, TrainingSet
+from .default_kernel import FIRST_NU, fit_default, stretch
 from .model import Model, posterior_from_state, posterior_state
 from .optimisers import Status, run_callable
 from .partitioned import AllRows, Cut, cut_by
 from .parts import Partition, Parts, Selection
 from .polishing import Task, polish
 from .problem import Problem, Report, Search
-from .scouting import Estimate, best_start, scout, thin
+from .scouting import Estimate, best_starts, ranked, scout
 from .settings import Plan, Settings, check_block_size
+from .sizes import enough_neighbors, select_automatically
 from .starts import Candidate, Scales, default_signal, random_start, within_bounds
 
 
@@ -79,9 +81,9 @@ def train(
     fixed_noise = None if noise is None else float(target.variance(noise))
     run = _Run(settings, plan, data, search, fixed_noise, int(rng.randint(2**31 - 1)), all_rows)
 
-    estimate = run.first_estimate(warm)
-    layout = run.lay_out(estimate.candidate, warm)
-    estimate, layout = run.optimise(estimate, layout)
+    estimates = run.first_estimates(warm)
+    layout = run.lay_out(estimates[0].candidate, warm)
+    estimate, layout = run.optimise(estimates, layout)
     return Trained(
         run.condition(estimate.candidate, layout, target),
         plan,
@@ -107,27 +109,40 @@ class _Run:
     def _candidate(self, kernel: Kernel) -> Candidate:
         return Candidate.build(kernel, self.search.scales, self.fixed_noise)
 
-    def first_estimate(self, warm: WarmStart | None) -> Estimate:
-        """The kernel in whose metric the pseudo-points and blocks are chosen."""
+    def first_estimates(self, warm: WarmStart | None) -> list[Estimate]:
+        """Where to search from. The first one's metric serves to select and to partition."""
         kernel, rows = self.settings.kernel, self.data.rows
         if warm is not None:
-            return Estimate(self._candidate(warm.kernel))
+            return [Estimate(self._candidate(warm.kernel))]
         candidate = self._candidate(
-            default_signal(self.search.scales, 1.5) if kernel is None else kernel
+            default_signal(self.search.scales, FIRST_NU) if kernel is None else kernel
         )
         if not isinstance(self.settings.optimizer, str) or not len(candidate.covariance.theta):
-            return Estimate(candidate)
-        return scout(self.search, rows, best_start(self.search, thin(self.search, rows), candidate))
+            return [Estimate(candidate)]
+        starts = best_starts(self.search, rows, candidate)
+        if kernel is None:
+            return [fit_default(self.search, rows, starts[0], self.fixed_noise)]
+        return ranked(self.search, [scout(self.search, rows, start) for start in starts])
 
     def _parts(self, candidate: Candidate) -> Parts:
         return Parts(self.data, candidate.kernel(), candidate.covariance.metric(), self.seed)
 
+    @property
+    def _is_exact(self) -> bool:
+        one_block = self.plan.block_size == self.data.rows.size and self.data.labels is None
+        local = self.settings.resolve_prediction(1) == "block"
+        return one_block and local and self.plan.approximation.power == 1
+
     def lay_out(self, candidate: Candidate, warm: WarmStart | None) -> Layout:
         """Select, then partition."""
         parts, plan, selector = self._parts(candidate), self.plan, self.settings.selector
-        if is_auto(selector):
-            selector = "random" if plan.block_size == self.data.rows.size else "kmeans"
-        selection = parts.select(selector, plan.n_inducing)
+        if not is_auto(selector):
+            selection = parts.select(selector, plan.n_inducing)
+        elif self._is_exact:  # the points will have no effect
+            selection = parts.select("random", plan.n_inducing)
+        else:
+            fewer = is_auto(self.settings.n_inducing)
+            selection = select_automatically(parts, candidate.covariance, plan.n_inducing, fewer)
         if warm is not None and plan.optimize_inducing and warm.Z.shape == selection.Z.shape:
             selection = selection._replace(Z=warm.Z)
         return self._partition(parts, selection)
@@ -164,16 +179,18 @@ class _Run:
         if approximation.power == 1 and one_block and not needs_points:
             Z = Z[:0]
         moves = self.plan.optimize_inducing and len(Z) > 0
-        return Task(self.data.rows, layout.labels, approximation, Z, moves)
+        automatic = is_auto(self.settings.selector) and is_auto(self.settings.n_inducing)
+        return Task(self.data.rows, layout.labels, approximation, Z, moves, automatic)
 
-    def optimise(self, estimate: Estimate, layout: Layout) -> tuple[Estimate, Layout]:
-        """Search from the estimate and from each restart, and keep the best on all rows."""
+    def optimise(self, estimates: list[Estimate], layout: Layout) -> tuple[Estimate, Layout]:
+        """Search from each estimate and restart, and keep the best on all rows."""
+        estimate = estimates[0]
         task, search, first = self._task(layout), self.search, estimate.candidate
         if self.settings.optimizer is None or not (len(first.covariance.theta) or task.moves):
             return estimate, layout
-        results = [self._search_from(estimate, task, layout)]
+        results = [self._search_from(start, task, layout) for start in estimates]
         for _ in range(self.settings.n_restarts_optimizer):
-            if results[-1][0].status is Status.INTERRUPTED:
+            if search.interrupted:
                 break
             start = first.at(random_start(first.covariance, search.scales, search.rng))
             scouted = isinstance(self.settings.optimizer, str) and len(first.covariance.theta)
@@ -187,6 +204,8 @@ class _Run:
                 )
             )
         estimate, Z = results[0]
+        if self.settings.kernel is None and not self.settings.compact:
+            estimate = stretch(search, estimate)
         if task.moves:
             layout = layout._replace(selection=layout.selection._replace(Z=Z))
             if layout.partition and "inducing_points" in layout.partition.partitioner.get_params():
@@ -219,6 +238,9 @@ class _Run:
                 "values, or bring X and y to a moderate scale."
             )
         kernel, fixed_noise = candidate.kernel(), self.fixed_noise or 0.0
+        n_neighbors = self.plan.n_neighbors
+        if prediction == "neighbors" and is_auto(self.settings.n_neighbors):
+            n_neighbors = enough_neighbors(self.search.engine, posterior, task.rows, n_neighbors)
         kept = np.arange(0) if prediction == "inducing" else slice(None)
         return Model(
             kernel,
@@ -227,7 +249,7 @@ class _Run:
             self.plan.approximation,
             posterior_from_state(posterior_state(posterior), kernel, fixed_noise),
             prediction,
-            self.plan.n_neighbors,
+            n_neighbors,
             task.rows.take(kept),
             layout.labels[kept],
             layout.partition,

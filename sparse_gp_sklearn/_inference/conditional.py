@@ -72,7 +72,7 @@ class Conditional(NamedTuple):
         backend = prior.backend
         L, alpha = backend.zeros(len(members), 0, 0), observed.residual
         if members.size:
-            D = prior.residual(observed.X, observed.V)[0] if D is None else D
+            D = prior.residual(observed.X, observed.V) if D is None else D
             L = backend.shifted_cholesky(D, observed.S, observed.variance)
             alpha = backend.solve_lower(L, backend.solve_lower(L, alpha), transpose=True)
         whitened = posterior.m.mT - alpha.mT @ observed.V

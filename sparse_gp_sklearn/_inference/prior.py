@@ -82,18 +82,17 @@ class Prior:
         """V from Kfu, which is consumed."""
         return self.backend.times_lower(out, self.Luu_inv, transpose=True)
 
-    def residual(self, X: Array, V: Array) -> tuple[Array, Array, Pullback]:
-        """D and the diagonal of K for a stack of blocks, with the pullback of K."""
-        backend = self.backend
-        K, pullback = self.covariance.within(X)
-        variance = backend.diagonal(K) + 0.0
-        return backend.subtract_outer(K, V), variance, pullback
+    def residual(self, X: Array, V: Array) -> Array:
+        """The lower triangles of D for a stack of blocks, where no gradient is wanted."""
+        return self.backend.subtract_outer(self.covariance.lower(X), V)
 
     def project(self, X: Array, keep_Kfu: bool = False) -> Projection:
         """V and D for a stack of blocks."""
         Kfu, Kfu_pullback = self.cross(X)
         V = self.whiten(Kfu + 0.0 if keep_Kfu else Kfu)
-        D, variance, Kbb_pullback = self.residual(X, V)
+        Kbb, Kbb_pullback = self.covariance.within(X)
+        variance = self.backend.diagonal(Kbb) + 0.0
+        D = self.backend.subtract_outer(Kbb, V)
         return Projection(V, D, variance, Kfu if keep_Kfu else None, Kfu_pullback, Kbb_pullback)
 
     def finish(self, gradient: Gradient, V_bar_V: Array) -> tuple[HostArray, HostArray]:

@@ -25,6 +25,8 @@ Stack: TypeAlias = tuple[HostArray, Conditional]
 _FEWEST_QUERIES = 256
 #: Nearby queries share the projection of their rows, of up to this many chunks' size.
 _SHARED_CHUNKS = 64
+#: Kernels are evaluated in strips, so a stack of sets can be a few chunks large.
+_STACK_CHUNKS = 3
 #: Gathering an entry of D costs about this share of computing it.
 _GATHER_COST = 0.3
 #: Blocks up to this size are cheaper to repeat for each query than to visit one by one.
@@ -89,8 +91,8 @@ class Rule(ABC):
         shared, D = self._observe(union), None
         size = len(union) ** 2
         if size < min((1 - _GATHER_COST) * n * k * k, _SHARED_CHUNKS * self._elements / 4):
-            D = prior.residual(shared.X[None], shared.V[None])[0].reshape(-1)
-        for span in spans(n, self._elements // (k * max(k, len(prior.Z) // 2))):
+            D = prior.residual(shared.X[None], shared.V[None]).reshape(-1)
+        for span in spans(n, _STACK_CHUNKS * self._elements // (k * max(k, len(prior.Z) // 2))):
             place = backend.asarray(places[span])
             # Sorted places map each set's lower triangle into that of the union.
             D_RR = None if D is None else D.take(place[:, :, None] * len(union) + place[:, None])

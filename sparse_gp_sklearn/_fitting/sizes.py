@@ -1,0 +1,71 @@
+"""The ``"auto"`` pseudo-points and neighbours, from what the fitted kernel says they would add."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from .._covariance import Covariance
+from .._execution.backend import HostArray
+from .._execution.chunks import Engine, Rows
+from .._inference.conditional import Conditional, Observed
+from .._inference.neighbors import NeighborIndex
+from .._inference.posterior import Posterior
+from ..selection import GreedyVarianceSelector
+from .parts import Parts, Selection
+
+#: Pseudo-points are enough once what they leave unexplained is this share of the noise on a
+#: row's worth of the posterior, spread over all rows.
+_NEGLIGIBLE = 0.1
+#: Neighbours double from the fewest, while that gains this many nats for each prediction.
+_FEWEST_NEIGHBORS = 32
+_WORTH_DOUBLING = 0.004
+#: Training rows that stand in for queries. The gain varies little between them.
+_PROBES = 48
+
+
+def select_automatically(
+    parts: Parts, covariance: Covariance, most: int, may_stop_early: bool
+) -> Selection:
+    """Greedy points if they explain practically all of the prior, and k-means centres otherwise.
+
+    Where much stays unexplained the greedy choice goes to outliers, and k-means to the rows.
+    """
+    rows = parts.data.rows
+    variance = covariance.variance(rows.X[:1])[0][0]
+    noise = covariance.mean_noise(rows.X, rows.weight) + rows.noise.mean()
+    tol = _NEGLIGIBLE * noise / max(variance * np.sqrt(rows.size), 1e-300)
+    greedy = parts.select(GreedyVarianceSelector(tol=float(np.clip(tol, 1e-9, 1e-3))), most)
+    if len(greedy.Z) == most:
+        return parts.select("kmeans", most)
+    return greedy if may_stop_early else parts.select("greedy", most)
+
+
+def enough_neighbors(engine: Engine, posterior: Posterior, rows: Rows, most: int) -> int:
+    """The number of neighbours beyond which predictive variances hardly shrink."""
+    most = min(most, rows.size - 1)
+    if most <= _FEWEST_NEIGHBORS:
+        return most + 1
+    prior, backend = posterior.prior, posterior.prior.backend
+    probes = rows.X[np.linspace(0, rows.size - 1, _PROBES).astype(int)]
+    nearest = NeighborIndex(rows.X, prior.covariance.metric()).nearest(probes, most + 1)[:, 1:]
+
+    def log_std(probe: HostArray, k: int) -> float:
+        X, members = backend.asarray(probes[probe, None]), nearest[probe, :k]
+        given = Conditional.build(
+            posterior, members, Observed.build(posterior, rows.take(members).on(backend))
+        )
+        variance = given.spread(X, *given.kernels(X)).variance + given.observed.S.mean()
+        return 0.5 * float(backend.xp.log(variance).sum())
+
+    def mean_log_std(k: int) -> float:
+        groups = np.split(np.arange(_PROBES), 4)
+        return sum(engine.workers.map(lambda probe: log_std(probe, k), groups)) / _PROBES
+
+    k, current = _FEWEST_NEIGHBORS, mean_log_std(_FEWEST_NEIGHBORS)
+    while k < most:
+        more = min(2 * k, most)
+        following = mean_log_std(more)
+        if current - following < _WORTH_DOUBLING * np.log2(more / k):
+            break
+        k, current = more, following
+    return k
