@@ -24,11 +24,14 @@ from ._fitting.training import Trained, WarmStart, train
 from ._inference import prediction as inference
 from ._inference.placement import rule_on
 from ._inputs import is_dask, map_queries, read_queries, read_training
+from ._posterior_tools import PosteriorToolsMixin
 from ._progress import ProgressMixin
 from ._validation import MAX_RESULT_SIZE, check_integer, check_limit
 
 
-class SparseGPRegressor(ProgressMixin, MultiOutputMixin, RegressorMixin, BaseEstimator):
+class SparseGPRegressor(
+    PosteriorToolsMixin, ProgressMixin, MultiOutputMixin, RegressorMixin, BaseEstimator
+):
     """Gaussian process regression for large data, by pseudo-points and blocks.
 
     The ``"auto"`` values choose between two regimes. The *local* one, the default, is the most

@@ -11,10 +11,10 @@ import numpy as np
 from .._covariance import Covariance
 from .._execution.backend import HostArray
 from .._execution.chunks import Chunked, Engine, Rows
+from .._inference.held_out import held_out_loss
 from .._inference.objective import EXACT, Approximation, condition, evaluate, evaluate_independent
 from .._inference.posterior import Posterior
 from .._inference.prior import Prior
-from .._inference.held_out import held_out_loss
 from .optimisers import Point, Stopping
 from .starts import Scales, inner_bounds
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from .._covariance import Covariance
+from .._covariance.radial import Matern
 from .._execution.backend import HostArray
 from .._execution.chunks import Engine, Rows
 from .._inference.conditional import Conditional, Observed
@@ -13,12 +14,11 @@ from .._inference.posterior import Posterior
 from ..selection import GreedyVarianceSelector
 from .parts import Parts, Selection
 
-#: Pseudo-points are enough once what they leave unexplained is this share of the noise on a
-#: row's worth of the posterior, spread over all rows.
+#: Pseudo-points are enough once the variance that they leave is this share of noise / √rows.
 _NEGLIGIBLE = 0.1
 #: Neighbours double from the fewest, while that gains this many nats for each prediction.
 _FEWEST_NEIGHBORS = 32
-_WORTH_DOUBLING = 0.004
+_WORTH_DOUBLING = 0.002
 #: Training rows that stand in for queries. The gain varies little between them.
 _PROBES = 48
 
@@ -42,10 +42,12 @@ def select_automatically(
 
 def enough_neighbors(engine: Engine, posterior: Posterior, rows: Rows, most: int) -> int:
     """The number of neighbours beyond which predictive variances hardly shrink."""
-    most = min(most, rows.size - 1)
-    if most <= _FEWEST_NEIGHBORS:
-        return most + 1
+    if most >= rows.size:
+        return rows.size
     prior, backend = posterior.prior, posterior.prior.backend
+    leaves = prior.covariance.leaves
+    if all(isinstance(leaf, Matern) and leaf.nu <= 0.5 for leaf in leaves):
+        most //= 2  # under so rough a kernel, the nearest rows screen off those behind them
     probes = rows.X[np.linspace(0, rows.size - 1, _PROBES).astype(int)]
     nearest = NeighborIndex(rows.X, prior.covariance.metric()).nearest(probes, most + 1)[:, 1:]
 
