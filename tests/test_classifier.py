@@ -1,0 +1,270 @@
+"""The classifier as users call it."""
+
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.optimize import minimize
+from scipy.stats import norm
+from sklearn.base import clone
+from sklearn.datasets import make_blobs
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.gaussian_process.kernels import RBF, WhiteKernel
+from sklearn.gaussian_process.kernels import ConstantKernel as C
+from sklearn.metrics import log_loss
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+from sparse_gp_sklearn._classifier import SparseGPClassifier
+from sparse_gp_sklearn._fitting import binary
+from sparse_gp_sklearn._inference import propagation
+from sparse_gp_sklearn.selection import GreedyVarianceSelector
+
+from .oracle_ep import DenseEP
+from .support import surface, truth
+
+KERNEL = C(4.0) * RBF([0.9, 1.5])
+
+
+def labelled(n, seed=0, n_features=2, offset=0.0):
+    """Rows, labels drawn from a probit model, and their true probabilities."""
+    X = surface(n, seed, n_features)[0]
+    p = norm.cdf(2 * truth(X) + offset)
+    return X, (np.random.default_rng(seed + 100).random(n) < p).astype(int), p
+
+
+X, y, _ = labelled(50)
+QUERIES = surface(15, seed=1)[0]
+BLOBS = make_blobs(60, centers=[[0, 0], [4, 0], [0, 4]], random_state=0)
+
+
+def fixed(**params):
+    return SparseGPClassifier(KERNEL, optimizer=None, tol=1e-14, random_state=0, **params)
+
+
+def default(**params):
+    return SparseGPClassifier(random_state=0, **params)
+
+
+def excess_loss(model, **kind):
+    """How much more log loss the model has than the true probabilities, on new rows."""
+    X, y, p = labelled(4000, seed=9, **kind)
+    return log_loss(y, model.predict_proba(X)) - log_loss(y, p)
+
+
+@parametrize_with_checks([SparseGPClassifier()])
+def test_estimator_checks(estimator, check):
+    check(estimator)
+
+
+@pytest.mark.parametrize("kernel", [KERNEL, KERNEL + WhiteKernel(0.5)])
+def test_all_rows_as_pseudo_points_at_power_one_is_dense_ep(kernel):
+    model = fixed(selector=X, power=1).set_params(kernel=kernel).fit(X, y)
+    dense = DenseEP(kernel, X, 2 * y - 1)
+    assert_allclose(model.log_marginal_likelihood_value_, dense.energy, rtol=1e-7)
+    assert_allclose(model.latent_mean_and_variance(QUERIES), dense.latent(QUERIES), atol=1e-5)
+    assert_allclose(model.predict_proba(QUERIES)[:, 1], dense.probability(QUERIES), atol=1e-6)
+
+
+def test_weights_are_copies_in_dense_power_ep():
+    counts = np.arange(len(X)) % 3
+    model = fixed(selector=X[:7]).fit(X, y, counts)
+    dense = DenseEP(KERNEL, X.repeat(counts, 0), 2 * y.repeat(counts) - 1, 0.5, X[:7])
+    assert_allclose(model.log_marginal_likelihood_value_, dense.energy, rtol=1e-5)
+    assert_allclose(model.latent_mean_and_variance(QUERIES), dense.latent(QUERIES), atol=1e-4)
+
+
+@settings(derandomize=True, deadline=None, max_examples=15)
+@given(st.integers(0, 1000), st.floats(0, 1), st.floats(-3, 4))
+def test_order_has_no_effect_and_swapping_labels_mirrors(seed, power, log_weight):
+    rng = np.random.default_rng(seed)
+    weight, order = rng.random(len(X)) * 10**log_weight, rng.permutation(len(X))
+    model = fixed(n_inducing=8, power=power).set_params(tol=1e-8)
+    one = clone(model).fit(X, y, weight).decision_function(QUERIES)
+    other = model.fit(X[order], 1 - y[order], weight[order]).decision_function(QUERIES)
+    assert_allclose(one, -other, atol=1e-6)
+
+
+def test_classes_are_fitted_one_against_the_rest():
+    X, names = BLOBS[0], np.array(["c", "a", "b"])[BLOBS[1]]
+    model = fixed(selector=X[:9], n_jobs=2).fit(X, names)
+    alone = [fixed(selector=X[:9]).fit(X, names == name) for name in "abc"]
+    p = np.column_stack([each.predict_proba(QUERIES)[:, 1] for each in alone])
+    assert_allclose(model.predict_proba(QUERIES), p / p.sum(axis=1, keepdims=True), atol=1e-7)
+    assert_array_equal(model.predict(QUERIES), np.array(["a", "b", "c"])[p.argmax(axis=1)])
+    assert [each.shape for each in model.latent_mean_and_variance(QUERIES)] == [(15, 3)] * 2
+    assert model.n_inducing_ == [9, 9, 9]
+    assert len(model.kernel_.kernels) == 3
+
+
+def test_threads_change_nothing():
+    one, four = (default(n_jobs=n).fit(*BLOBS).predict_proba(QUERIES) for n in (1, 4))
+    assert_array_equal(one, four)
+
+
+@pytest.mark.parametrize("labels", [y > 0, np.where(y, "yes", "no"), pd.Categorical(5 * y - 7)])
+def test_any_label_type(labels):
+    expected = np.unique(labels)[fixed().fit(X, y).predict(QUERIES)]
+    assert_array_equal(fixed().fit(X, labels).predict(QUERIES), expected, strict=True)
+
+
+def test_class_weights_multiply_the_row_weights():
+    weight = 1.0 + np.arange(len(X)) % 2
+    balance = weight.sum() / (2 * np.bincount(y, weight))
+    for class_weight, factors in [({1: 0.2}, np.array([1, 0.2])), ("balanced", balance)]:
+        assert_allclose(
+            fixed(class_weight=class_weight).fit(X, y, weight).predict_proba(QUERIES),
+            fixed().fit(X, y, weight * factors[y]).predict_proba(QUERIES),
+        )
+
+
+def test_a_class_without_weight_is_dropped():
+    assert fixed().fit(*BLOBS, sample_weight=BLOBS[1] != 1).classes_.tolist() == [0, 2]
+
+
+def test_raw_units_and_constant_columns_give_the_same_model():
+    def raw(X):
+        return pd.DataFrame({"time": 1.7e9 + 1e5 * X[:, 0], "mass": 1e-6 * X[:, 1], "one": 1})
+
+    expected = default().fit(X, y).predict_proba(QUERIES)
+    assert_allclose(default().fit(raw(X), y).predict_proba(raw(QUERIES)), expected, atol=1e-3)
+
+
+def test_irrelevant_columns_are_switched_off():
+    model = default().fit(*labelled(250, n_features=20)[:2])
+    lengths = model.kernel_.k1.k2.length_scale
+    assert lengths[0] < lengths[2:].min() / 3
+    assert excess_loss(model, n_features=20) < 0.08
+
+
+def test_labels_that_are_noise_give_probabilities_near_a_half():
+    rng = np.random.default_rng(0)
+    model = default().fit(rng.normal(size=(100, 60)), rng.integers(2, size=100))
+    assert np.abs(model.predict_proba(rng.normal(size=(300, 60))) - 0.5).mean() < 0.08
+
+
+@pytest.mark.parametrize("power", [0, 0.5, 1])
+def test_separable_classes_are_confident_but_finite(power):
+    model = default(power=power).fit(X, X[:, 0] > 0)
+    log_p = model.predict_log_proba([[-1.5, 0], [1.5, 0], [1e9, 1e9]])
+    assert np.isfinite(log_p).all()
+    assert np.all(np.diag(log_p) > np.log(0.99))
+    assert log_p[2].min() > np.log(0.2)
+
+
+def test_a_rare_class_keeps_its_rate_though_the_search_oversamples_it(monkeypatch):
+    monkeypatch.setattr(binary, "_ROWS", 600)
+    X, y, p = labelled(6000, offset=-5.0)
+    model = default(n_inducing=16).fit(X, y)
+    assert y.mean() < 0.012
+    assert_allclose(model.predict_proba(X)[:, 1].mean(), y.mean(), rtol=0.1)
+    assert np.abs(model.predict_proba(X)[:, 1] - p).mean() < 0.005
+
+
+def test_conflicting_labels_give_their_frequencies():
+    shares = np.array([0.1, 0.5, 0.8])
+    X, y = np.repeat([[0.0], [1.0], [2.0]], 1000, axis=0), np.arange(1000) < 1000 * shares[:, None]
+    model = default().fit(X, y.ravel())
+    assert model.n_inducing_ == 3
+    assert_allclose(model.predict_proba([[0], [1], [2]])[:, 1], shares, atol=0.01)
+
+
+def test_identical_rows_give_the_base_rate():
+    model = default().fit(np.ones((200, 2)), np.arange(200) < 40)
+    assert_allclose(model.predict_proba([[1, 1]]), [[0.8, 0.2]], atol=0.01)
+
+
+def test_moving_few_pseudo_points_helps():
+    X, y, _ = labelled(500)
+    moved, still = (default(n_inducing=5, optimize_inducing=m).fit(X, y) for m in ("auto", False))
+    assert (moved.optimize_inducing_, still.optimize_inducing_) == (True, False)
+    assert excess_loss(moved) < excess_loss(still) - 0.01
+
+
+def test_a_users_kernel_and_selector_are_respected_and_left_alone():
+    kernel, selector = C(1.0, "fixed") * RBF(0.2, (0.1, 0.3)), GreedyVarianceSelector(6)
+    model = default(kernel=kernel, selector=selector).fit(X, y)
+    assert 0.299 < model.kernel_.k2.length_scale <= 0.3
+    assert kernel.k2.length_scale == 0.2
+    assert model.n_inducing_ == 6
+    assert not hasattr(selector, "inducing_points_")
+
+
+def test_a_callable_optimizer_runs_once_for_each_start():
+    results = []
+
+    def optimizer(f, x0, bounds):
+        results.append(minimize(f, x0, jac=True, bounds=bounds, options={"maxiter": 10}))
+        return results[-1].x, results[-1].fun
+
+    model = default(kernel=KERNEL, optimizer=optimizer, n_restarts_optimizer=2).fit(X, y)
+    assert len(results) == 3
+    best = min(results, key=lambda result: result.fun)
+    assert_allclose(model.kernel_.theta, best.x)
+    assert_allclose(model.log_marginal_likelihood_value_, -best.fun, atol=0.01)
+
+
+def test_a_warm_start_skips_the_first_stage_unless_the_classes_change(capsys):
+    model = default(warm_start=True, verbose=1).fit(X, y)
+    expected = model.predict_proba(QUERIES)
+    assert "sample" in capsys.readouterr().out
+    assert_allclose(model.fit(X, y).predict_proba(QUERIES), expected, atol=0.01)
+    assert "sample" not in capsys.readouterr().out
+    model.fit(X, y + 1)
+    assert "sample" in capsys.readouterr().out
+
+
+def test_a_pickle_is_plain_and_keeps_no_rows():
+    small, large = (fixed(selector=X[:5]).fit(*labelled(n)[:2]) for n in (50, 2000))
+    stored = pickle.dumps(large)
+    assert len(stored) == len(pickle.dumps(small))
+    assert b"_fitting" not in stored
+    assert b"_inference" not in stored
+    assert_array_equal(pickle.loads(stored).predict_proba(X), large.predict_proba(X))
+
+
+def test_ending_early_warns(monkeypatch):
+    with pytest.warns(ConvergenceWarning, match="max_iter=1"):
+        default(max_iter=1).fit(X, y)
+    monkeypatch.setattr(propagation, "_MOST_SWEEPS", 2)
+    with pytest.warns(ConvergenceWarning, match="did not settle"):
+        fixed().fit(X, y)
+
+
+@pytest.mark.parametrize(
+    ("params", "arguments", "message"),
+    [
+        ({}, {"y": ["a"] * 50}, "only one class.*'a'"),
+        ({}, {"sample_weight": y}, "only one class"),
+        ({}, {"y": X[:, 0]}, "Unknown label type"),
+        ({}, {"sample_weight": -y}, "Negative values in sample_weight"),
+        ({"class_weight": "even"}, {}, "class_weight must be a dict or 'balanced'"),
+        ({"class_weight": {0: -1}}, {}, "Negative values in class_weight"),
+        ({"class_weight": {7: 2}}, {}, "not in class_weight"),
+        ({"power": 1.5}, {}, "power must be a number from 0 to 1"),
+        ({"selector": np.ones((3, 5))}, {}, "5 columns"),
+        ({"selector": np.ones((10_001, 2))}, {}, "over the limit"),
+        ({"kernel": C(1e300) * RBF() * C(1e300)}, {}, "kernel"),
+    ],
+)
+def test_bad_input_is_refused_and_leaves_a_fitted_model_alone(params, arguments, message):
+    model = fixed().fit(*BLOBS)
+    expected = model.predict(QUERIES)
+    with pytest.raises(ValueError, match=message):
+        model.set_params(**params).fit(**{"X": X, "y": y} | arguments)
+    assert_array_equal(model.predict(QUERIES), expected)
+
+
+def test_pytorch_gives_the_same_result_and_mixes_no_arrays():
+    pytest.importorskip("torch")
+    pytest.importorskip("array_api_compat")
+    from .device_guard import DeviceGuard
+
+    model = default(n_inducing=6, tol=1e-2)
+    with DeviceGuard() as guard:
+        found = clone(model).set_params(device="cpu").fit(X, y).predict_proba(QUERIES)
+    assert guard.calls
+    assert_allclose(found, model.fit(X, y).predict_proba(QUERIES), atol=1e-5)
