@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TypeAlias, TypeVar
+from typing import Self, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -56,7 +56,7 @@ class Problem:
         approximation: Approximation = EXACT,
         Z: HostArray | None = None,
         moves: bool = False,
-    ) -> Problem:
+    ) -> Self:
         """Chunk rows in memory. The defaults make each block an exact GP of its own."""
         Z = rows.X[:0] if Z is None else Z
         if approximation.ignores_blocks:
