@@ -211,7 +211,7 @@ class SparseGPClassifier(ProgressMixin, ClassifierMixin, BaseEstimator):
         jobs = starmap(delayed(fit_class), zip_longest(codes, self._warm_starts()))
         # Warning filters are process-wide, and parts that set them in threads restore them wrongly.
         with warnings.catch_warnings():
-            return list(Parallel(at_once, prefer="threads")(jobs))
+            return list(Parallel(at_once, require="sharedmem")(jobs))
 
     def _start_key(self) -> tuple[Any, ...]:
         """What a warm start must have in common with the fit that it follows."""
