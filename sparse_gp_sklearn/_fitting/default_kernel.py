@@ -10,6 +10,7 @@ import numpy as np
 from .._covariance import Role
 from .._covariance.radial import Matern
 from .._execution.chunks import Rows
+from .._inference.held_out import HeldOut
 from .problem import Search
 from .scouting import Estimate, Sample, climb, scout
 from .starts import Candidate, default_signal, within_bounds
@@ -25,15 +26,31 @@ _HOPELESS = 0.05
 _UNLIKELY = 0.04
 #: Rows that kernels are judged on: many, since a few in sparse regions can hold most of the error.
 _JURY_ROWS = 16384
+#: The weight of the log density in the loss. With more, a smooth kernel can win by being very sure
+#: of most rows while it misses the rest by far.
+_DENSITY_WEIGHT = 0.2
+#: What a rival must gain in all, summed over the rows, for its win to be more than chance.
+_MARGIN = 3.0
 #: Rivals need only be ranked, so their search stops at this multiple of the tolerance.
 _SLACK = 10.0
-#: The factor on all length scales in one step of :func:`stretch`, and the gain that it must bring.
+#: The factor on all length scales in one step of :func:`_stretch`, and the gain that it must bring.
 _STRETCH = 3.0
 _STRETCH_GAIN = 0.03
+#: The intervals that :func:`_widen` checks, their half-width, and the most it multiplies variances by.
+_COVERAGE, _Z, _MOST_WIDENING = 0.95, 1.96, 1.5
 
 
-def _loss(search: Search, jury: Sample, candidate: Candidate) -> float:
+def _held_out(search: Search, jury: Sample, candidate: Candidate) -> HeldOut | None:
     return jury.problem(search, candidate).held_out(candidate.covariance.theta)
+
+
+def _loss(found: HeldOut | None) -> float:
+    """The log of the root mean squared error, plus a share of the mean negative log density."""
+    if found is None:
+        return math.inf
+    squares = found.error**2
+    deviance = np.mean(squares / found.variance + np.log(found.variance))
+    return 0.5 * float(np.log(squares.mean() + 1e-300) + _DENSITY_WEIGHT * deviance)
 
 
 def fit_default(
@@ -44,7 +61,11 @@ def fit_default(
     assert best.sample is not None
     sample, few = best.sample, best.sample.some(search, _ADAPT_ROWS)
     jury = Sample.cut(rows, best.candidate).some(search, _JURY_ROWS)
-    loss = _loss(search, jury, best.candidate)
+
+    def judge(rows: Sample, estimate: Estimate) -> float:
+        return _loss(_held_out(search, rows, estimate.candidate))
+
+    loss = judge(jury, best)
     overall = np.equal.outer(first.covariance.roles, np.unique(first.covariance.roles)) * 1.0
     for ladder in _LADDERS:
         for nu in ladder:
@@ -53,12 +74,12 @@ def fit_default(
             )
             rival = replace(best, candidate=candidate.at(best.candidate.covariance.theta))
             rival = climb(search, "smoothness", few, rival, overall, _SLACK)
-            if _loss(search, few, rival.candidate) > _loss(search, few, best.candidate) + _HOPELESS:
+            if judge(few, rival) > judge(few, best) + _HOPELESS:
                 break
             rival = climb(search, "smoothness", sample, rival, slack=_SLACK)
             if rival.value < best.value - _UNLIKELY * rows.y.shape[1]:
                 break
-            if not (rival_loss := _loss(search, jury, rival.candidate)) < loss:
+            if not (rival_loss := judge(jury, rival)) < loss - _MARGIN / jury.rows.size:
                 break
             best, loss = rival, rival_loss
         if best is not start:
@@ -66,23 +87,45 @@ def fit_default(
     return replace(best, sample=jury)
 
 
-def stretch(search: Search, estimate: Estimate) -> Estimate:
-    """Lengthen a Matérn kernel's scales, if rows left out are then clearly better predicted.
+def adjust(search: Search, estimate: Estimate) -> Estimate:
+    """Correct the likeliest default kernel where rows left out show that it predicts badly."""
+    if estimate.sample is None or search.interrupted:
+        return estimate
+    candidate, found = _stretch(search, estimate.sample, estimate.candidate)
+    if found is not None and Role.NOISE in candidate.covariance.roles:
+        candidate = _widen(candidate, found)
+    return replace(estimate, candidate=candidate)
+
+
+def _moved(candidate: Candidate, steps: dict[Role, float]) -> Candidate:
+    covariance = candidate.covariance
+    step = [steps.get(role, 0.0) for role in covariance.roles]
+    return candidate.at(within_bounds(covariance, covariance.theta + step))
+
+
+def _stretch(
+    search: Search, jury: Sample, candidate: Candidate
+) -> tuple[Candidate, HeldOut | None]:
+    """Lengthen a Matérn kernel's scales for as long as that clearly helps.
 
     Multiplying them by c and the amplitude by ``c^2ν`` keeps the behaviour at short range, so the
     likelihood of dense data can hardly tell. But the longer kernel bridges sparse regions, where
     the shorter one falls back to the mean.
     """
-    candidate, jury = estimate.candidate, estimate.sample
-    covariance = candidate.covariance
-    (leaf,) = covariance.leaves
-    if jury is None or not isinstance(leaf, Matern):
-        return estimate
-    roles = covariance.roles
-    step = math.log(_STRETCH) * ((roles == Role.LENGTH) + 2 * leaf.nu * (roles == Role.AMPLITUDE))
-    loss = _loss(search, jury, candidate)
-    while True:
-        longer = candidate.at(within_bounds(covariance, candidate.covariance.theta + step))
-        if not (longer_loss := _loss(search, jury, longer)) < loss - _STRETCH_GAIN:
-            return replace(estimate, candidate=candidate)
-        candidate, loss = longer, longer_loss
+    (leaf,), step = candidate.covariance.leaves, math.log(_STRETCH)
+    found = _held_out(search, jury, candidate)
+    while isinstance(leaf, Matern):
+        longer = _moved(candidate, {Role.LENGTH: step, Role.AMPLITUDE: 2 * leaf.nu * step})
+        better = _held_out(search, jury, longer)
+        if not _loss(better) < _loss(found) - _STRETCH_GAIN:
+            break
+        candidate, found = longer, better
+    return candidate, found
+
+
+def _widen(candidate: Candidate, found: HeldOut) -> Candidate:
+    """Scale signal and noise together, which keeps the mean, if intervals miss too many rows."""
+    ratios = found.error**2 / (_Z**2 * found.variance)
+    chance = math.sqrt(_COVERAGE * (1 - _COVERAGE) / len(ratios))
+    factor = np.clip(np.quantile(ratios, max(_COVERAGE - chance, 0.0)), 1.0, _MOST_WIDENING)
+    return _moved(candidate, dict.fromkeys([Role.AMPLITUDE, Role.NOISE], math.log(factor)))

@@ -17,8 +17,10 @@ from .._execution.backend import HostArray
 _FIRST_RADIUS = 1.0
 _MOST_RADIUS = 2.0
 _LEAST_RADIUS = 1e-4
-#: In nats: keeps a direction that the data says nothing about from drifting.
-_RIDGE = 1e-2
+#: Damping, as a share of the gain that is worth an iteration, and its range in nats. Without it
+#: a column that seems useless is pushed so far out that no later stage can bring it back.
+_RIDGE_SHARE = 0.5
+_RIDGE_RANGE = (1e-3, 1.0)
 #: L-BFGS-B's memory, and the iterations that its uneven progress is averaged over.
 _MEMORY = 20
 _WINDOW = 10
@@ -67,13 +69,15 @@ class Stopping:
     report: Callable[[int, float], bool | None]
 
 
-def _best_step(H: HostArray, g: HostArray, low: HostArray, high: HostArray) -> HostArray:
+def _best_step(
+    H: HostArray, g: HostArray, low: HostArray, high: HostArray, ridge: float
+) -> HostArray:
     """Maximise ``gᵀs − ½ sᵀHs`` within a box, as a bounded least-squares problem."""
     step = np.zeros(len(g))
     free = (low < high) & ((low < 0) | (g > 0)) & ((high > 0) | (g < 0))
     if free.any():
         H = H[np.ix_(free, free)]
-        L = np.linalg.cholesky(H + np.diag(_RIDGE + 1e-9 * np.diagonal(H)))
+        L = np.linalg.cholesky(H + np.diag(ridge + 1e-9 * np.diagonal(H)))
         target = solve_triangular(L, g[free], lower=True, check_finite=False)
         step[free] = lsq_linear(L.T, target, (low[free], high[free]), method="bvls").x
     return step
@@ -105,13 +109,14 @@ def trust_region(
         return Outcome(x, -np.inf, 0, Status.FAILED)
     H = information if point.information is None else point.information
     assert H is not None
+    ridge = float(np.clip(_RIDGE_SHARE * stopping.gain, *_RIDGE_RANGE))
     radius, status = _FIRST_RADIUS, Status.OUT_OF_ITERATIONS
     for iteration in range(1, stopping.max_iter + 1):
         if stopping.report(iteration, point.value):
             status = Status.INTERRUPTED
             break
         low, high = np.maximum(bounds[:, 0] - x, -radius), np.minimum(bounds[:, 1] - x, radius)
-        step = _best_step(H, point.gradient, low, high)
+        step = _best_step(H, point.gradient, low, high, ridge)
         promised, length = (
             point.gradient @ step - 0.5 * step @ H @ step,
             np.abs(step).max(initial=0),

@@ -11,7 +11,7 @@ import numpy as np
 from .._covariance import Covariance
 from .._execution.backend import HostArray
 from .._execution.chunks import Chunked, Engine, Rows
-from .._inference.held_out import held_out_loss
+from .._inference.held_out import HeldOut, held_out
 from .._inference.objective import EXACT, Approximation, condition, evaluate, evaluate_independent
 from .._inference.posterior import Posterior
 from .._inference.prior import Prior
@@ -20,7 +20,7 @@ from .starts import Scales, inner_bounds
 
 #: Told the stage, the iteration and the objective for each row. A true result ends the search.
 Report: TypeAlias = Callable[[str, int, float], bool | None]
-Result = TypeVar("Result", float, Point)
+Result = TypeVar("Result", float, Point, HeldOut)
 
 
 def _attempt(compute: Callable[[], Result]) -> Result | None:
@@ -30,7 +30,7 @@ def _attempt(compute: Callable[[], Result]) -> Result | None:
             result = compute()
     except np.linalg.LinAlgError:
         return None
-    parts = result if isinstance(result, Point) else [result]
+    parts = result if isinstance(result, tuple) else [result]
     return result if all(np.isfinite(part).all() for part in parts if part is not None) else None
 
 
@@ -94,10 +94,9 @@ class Problem:
         value = _attempt(lambda: self.posterior(x).value)
         return -np.inf if value is None else value
 
-    def held_out(self, x: HostArray) -> float:
-        """The held-out loss of independent blocks, or infinity where it cannot be computed."""
-        score = _attempt(lambda: held_out_loss(self.prior(x), self.data))
-        return np.inf if score is None else score
+    def held_out(self, x: HostArray) -> HeldOut | None:
+        """Each row's prediction from the rest of its block, if it can be computed."""
+        return _attempt(lambda: held_out(self.prior(x), self.data))
 
     def point(self, x: HostArray) -> Point:
         """The objective and its derivatives."""

@@ -24,8 +24,10 @@ _THIN_ROWS = 2048
 _DENSE_ROWS = (3072, 8192)
 #: Rows that the start values are compared on.
 _TRIAL_ROWS = 512
-#: The overall length scales to try, relative to the typical distance between rows.
-_FACTORS = (1.0, 0.3, 0.1, 0.03, 0.01)
+#: The starts, in order of preference: an overall length scale, relative to the typical distance
+#: between rows, and the share of noise. A later one must be likelier by a clear gain, in nats.
+_STARTS = ((0.7, 0.1), (0.7, 0.9), (0.2, 0.2), (0.06, 0.2), (0.02, 0.2), (0.005, 0.2))
+_CLEAR_GAIN = 3.0
 #: A stage that another follows stops at this multiple of the tolerance.
 _SLACK = 5.0
 #: Two searches found one optimum if they end within this many nats, and one of them has no
@@ -113,15 +115,20 @@ def best_starts(search: Search, rows: Rows, candidate: Candidate) -> list[Candid
     values say what the user meant. It gets the best start of each kind.
     """
     covariance, scales = candidate.covariance, search.scales
-    ours = [data_driven(covariance, scales, factor) for factor in _FACTORS]
+    ours = [data_driven(covariance, scales, *choice) for choice in _STARTS]
     own = [
         within_bounds(covariance, covariance.theta),
         rescaled(covariance, scales, covariance.theta),
     ]
     sample = Sample.cut(thin(search, rows), candidate.at(ours[0])).some(search, _TRIAL_ROWS)
     value = sample.problem(search, candidate).value
-    kinds = [own, ours] if len(covariance.leaves) > 1 else [ours + own]
-    return [candidate.at(max(starts, key=value)) for starts in kinds]
+
+    def best(starts: list[HostArray]) -> Candidate:
+        # Very short length scales imitate noise, and leave the search no slope to follow.
+        values = np.array([value(theta) for theta in starts])
+        return candidate.at(starts[np.argmax(values >= values.max() - _CLEAR_GAIN)])
+
+    return [best(own), best(ours)] if len(covariance.leaves) > 1 else [best(ours + own)]
 
 
 def scout(search: Search, rows: Rows, candidate: Candidate) -> Estimate:

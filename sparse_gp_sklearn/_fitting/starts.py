@@ -129,7 +129,9 @@ def rescaled(covariance: Covariance, scales: Scales, theta: HostArray) -> HostAr
     return within_bounds(covariance, theta)
 
 
-def data_driven(covariance: Covariance, scales: Scales, factor: float) -> HostArray:
+def data_driven(
+    covariance: Covariance, scales: Scales, factor: float, noise_share: float = _NOISE_SHARE
+) -> HostArray:
     """Theta with length scales at ``factor`` times the typical distance between rows.
 
     Several radial leaves keep the ratios between their length scales, and so their roles.
@@ -149,7 +151,8 @@ def data_driven(covariance: Covariance, scales: Scales, factor: float) -> HostAr
         rivals = [v for (o, _), v in zip(leaves, levels, strict=True) if _same_columns(o, leaf)]
         theta[slot] += level - np.mean(rivals)
     theta = rescaled(covariance, scales, theta)
-    theta[covariance.roles == Role.NOISE] = np.log(_NOISE_SHARE * scales.variance)
+    theta[covariance.roles == Role.AMPLITUDE] += np.log1p(-noise_share)
+    theta[covariance.roles == Role.NOISE] = np.log(noise_share * scales.variance)
     return within_bounds(covariance, theta)
 
 

@@ -13,7 +13,7 @@ from .._execution.backend import HostArray
 from .._execution.chunks import Engine
 from .._validation import is_auto
 from .data import TargetScale, TrainingSet
-from .default_kernel import FIRST_NU, fit_default, stretch
+from .default_kernel import FIRST_NU, adjust, fit_default
 from .model import Model, posterior_from_state, posterior_state
 from .optimisers import Status, run_callable
 from .partitioned import AllRows, Cut, cut_by
@@ -205,7 +205,7 @@ class _Run:
             )
         estimate, Z = results[0]
         if self.settings.kernel is None and not self.settings.compact:
-            estimate = stretch(search, estimate)
+            estimate = adjust(search, estimate)
         if task.moves:
             layout = layout._replace(selection=layout.selection._replace(Z=Z))
             if layout.partition and "inducing_points" in layout.partition.partitioner.get_params():

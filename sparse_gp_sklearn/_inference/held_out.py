@@ -1,9 +1,9 @@
-"""Judge a kernel by how well it predicts rows that are left out."""
+"""Predict each distinct row from the rest of its block, to judge a kernel."""
 
 from __future__ import annotations
 
-import math
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,24 +12,22 @@ from .._execution.chunks import Chunk, Chunked
 from .objective import EXACT, Blocks
 from .prior import Prior
 
-#: The weight of the log density beside the log of the error. With more, a smooth kernel can win by
-#: being very sure of most rows while it misses the rest by far.
-_DENSITY_WEIGHT = 0.2
+
+class HeldOut(NamedTuple):
+    """One entry for each row and target, in no particular order."""
+
+    error: HostArray
+    variance: HostArray
 
 
-def _sums(prior: Prior, chunk: Chunk) -> HostArray:
+def _chunk(prior: Prior, chunk: Chunk) -> list[HostArray]:
     backend = prior.backend
     inverse = backend.cholesky_inverse(Blocks(prior, EXACT, chunk.rows).L)
-    precision = backend.to_host(backend.diagonal(inverse))[..., None]
-    squares = (backend.to_host(inverse @ chunk.rows.y) / precision) ** 2
-    return np.array([squares.size, squares.sum(), np.sum(squares * precision - np.log(precision))])
+    variance = 1.0 / backend.to_host(backend.diagonal(inverse))[..., None]
+    error = variance * backend.to_host(inverse @ chunk.rows.y)
+    return [np.reshape(np.broadcast_arrays(error, variance), (2, -1))]
 
 
-def held_out_loss(prior: Prior, data: Chunked) -> float:
-    """The loss of predicting each distinct row from the rest of its block.
-
-    It is the log of the root mean squared error, plus a share of the mean negative log density.
-    The prior must have no pseudo-points.
-    """
-    count, squares, deviance = data.sum(partial(_sums, prior))
-    return 0.5 * float(math.log(squares / count + 1e-300) + _DENSITY_WEIGHT * deviance / count)
+def held_out(prior: Prior, data: Chunked) -> HeldOut:
+    """The errors and predicted variances. The prior must have no pseudo-points."""
+    return HeldOut(*np.hstack(data.sum(partial(_chunk, prior))))
