@@ -1,26 +1,145 @@
-"""Progress reports during a fit."""
+"""Progress during a fit: printed lines, and scikit-learn's callbacks from release 1.9."""
 
 from __future__ import annotations
 
+import math
+import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from functools import wraps
+from typing import Any
 
 from ._fitting.problem import Report
 
+try:
+    from sklearn.callback import CallbackSupportMixin, with_callbacks
+except ImportError:
+    CallbackSupportMixin = object
 
-class ProgressMixin:
-    """Gives an estimator's search somewhere to report to."""
+#: With ``verbose=1``, the seconds between two lines within a stage.
+_PAUSE = 1.0
+#: The callback context of the running fit, where scikit-learn has callbacks.
+_ROOT: ContextVar[Any] = ContextVar("root", default=None)
+
+
+@dataclass
+class _Stage:
+    name: str
+    #: Its callback context, if any.
+    task: Any
+    iteration: int = 0
+    printed_at: float = -math.inf
+    #: The latest line, if it was not printed.
+    pending: str = ""
+
+
+class _Reporter:
+    """Groups iterations into stages. Each thread that reports runs stages of its own."""
+
+    def __init__(self, estimator: ProgressMixin) -> None:
+        self._estimator, self._root = estimator, _ROOT.get()
+        self._start, self._lock = time.perf_counter(), threading.Lock()
+        self._stages: dict[int, _Stage] = {}
+        self._stopped = False
+
+    def __call__(self, name: str, iteration: int, value: float) -> bool:
+        with self._lock:
+            stage = self._stage(name, iteration)
+            if self._estimator.verbose:
+                self._print(stage, value)
+            if stage.task:
+                task = self._begin(stage.task, "iteration", 0)
+                # One request ends the later stages too.
+                self._stopped |= task.call_on_fit_task_end(
+                    estimator=self._estimator, metadata={"objective": value}
+                )
+            return self._stopped
+
+    def _begin(self, parent: Any, name: str, max_subtasks: int | None) -> Any:
+        task = parent.subcontext(task_name=name, max_subtasks=max_subtasks)
+        return task.call_on_fit_task_begin(estimator=self._estimator)
+
+    def _stage(self, name: str, iteration: int) -> _Stage:
+        thread = threading.get_ident()
+        stage = self._stages.get(thread)
+        if stage is None or stage.name != name or stage.iteration >= iteration:
+            if stage is not None:
+                self._end(stage)
+            task = self._root and self._begin(self._root, name, None)
+            stage = self._stages[thread] = _Stage(name, task)
+        stage.iteration = iteration
+        return stage
+
+    def _print(self, stage: _Stage, value: float) -> None:
+        seconds = time.perf_counter() - self._start
+        stage.pending = (
+            f"{stage.name:>10}  iteration {stage.iteration:4d}  objective {value:9.5f}  "
+            f"{seconds:6.1f} s"
+        )
+        if self._estimator.verbose > 1 or seconds >= stage.printed_at + _PAUSE:
+            print(stage.pending, flush=True)
+            stage.printed_at, stage.pending = seconds, ""
+
+    def _end(self, stage: _Stage) -> None:
+        if stage.pending:
+            print(stage.pending, flush=True)
+        if stage.task:
+            self._stopped |= stage.task.call_on_fit_task_end(estimator=self._estimator)
+
+    def finish(self) -> None:
+        """End the stages that are still open."""
+        for stage in self._stages.values():
+            self._end(stage)
+        if self._estimator.verbose:
+            print(f"{'fitted':>10}  in {time.perf_counter() - self._start:.1f} s", flush=True)
+
+
+def _as_root_task(fit: Callable[..., Any]) -> Callable[..., Any]:
+    @wraps(fit)
+    def observed(
+        self: Any, X: Any, y: Any, sample_weight: Any = None, *args: Any, **kw: Any
+    ) -> Any:
+        with _root_task(self, X, y, sample_weight):
+            return fit(self, X, y, sample_weight, *args, **kw)
+
+    return observed
+
+
+@contextmanager
+def _root_task(estimator: Any, X: Any, y: Any, sample_weight: Any) -> Iterator[None]:
+    if CallbackSupportMixin is object:
+        yield
+        return
+    metadata = {} if sample_weight is None else {"sample_weight": sample_weight}
+    task = {"estimator": estimator, "X": X, "y": y, "metadata": metadata}
+    token = _ROOT.set(None)
+    try:
+        _ROOT.set(root := estimator._init_callback_context(max_subtasks=None))
+        root.call_on_fit_task_begin(**task)
+        yield
+        root.call_on_fit_task_end(**task, reconstruction_attributes={})
+    finally:
+        _ROOT.reset(token)
+        # The decorator tears the callbacks down when the function that it wraps returns.
+        with_callbacks(lambda estimator: None)(estimator)
+
+
+class ProgressMixin(CallbackSupportMixin):
+    """Gives an estimator's search somewhere to report to, and makes its ``fit`` a callback task."""
 
     verbose: int
+    fit: Callable[..., Any]
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        if ProgressMixin in cls.__bases__:
+            cls.fit = _as_root_task(cls.fit)
+        super().__init_subclass__(**kwargs)
 
     @contextmanager
     def _progress(self) -> Iterator[Report]:
-        start = time.perf_counter()
-
-        def report(stage: str, iteration: int, value: float) -> None:
-            if self.verbose:
-                seconds = time.perf_counter() - start
-                print(f"{stage:>10} {iteration:4d}  objective {value:.5f}  {seconds:.1f} s")
-
-        yield report
+        reporter = _Reporter(self)
+        yield reporter
+        reporter.finish()
