@@ -166,20 +166,33 @@ class Periodic(StationaryKernelMixin, NormalizedKernelMixin, Kernel):
         """The kernel matrix and, on request, its gradient in theta."""
         if eval_gradient and Y is not None:
             raise ValueError("Gradient can only be evaluated when Y is None.")
-        X = np.atleast_2d(X).astype(float)
-        difference = X[:, None] - (X if Y is None else np.atleast_2d(Y))
-        angle = np.pi * difference / np.asarray(self.periodicity)
-        weight = 2.0 / np.square(np.asarray(self.length_scale, dtype=float))
-        terms = weight * np.sin(angle) ** 2
-        K = np.exp(-terms.sum(axis=-1))
+        X, Y = (np.atleast_2d(A).astype(float) for A in (X, X if Y is None else Y))
+        if X.shape[1] != Y.shape[1]:
+            raise ValueError(f"X has {X.shape[1]} columns, but Y has {Y.shape[1]}.")
+        lengths, periods = (self._by_column(h.name, X.shape[1]) for h in self.hyperparameters)
+        exponent = np.zeros((len(X), len(Y)))
+        free = [h for h in self.hyperparameters if eval_gradient and not h.fixed]
+        slopes = {h.name: np.zeros((*exponent.shape, h.n_elements)) for h in free}
+        for c, (length, period) in enumerate(zip(lengths, periods, strict=True)):
+            angle = np.subtract.outer(X[:, c], Y[:, c]) * (np.pi / period)
+            term = 2.0 * (np.sin(angle) / length) ** 2
+            exponent -= term
+            for name, out in slopes.items():
+                half = term if name == "length_scale" else angle * np.sin(2.0 * angle) / length**2
+                out[..., c % out.shape[-1]] += 2.0 * half
+        K = np.exp(exponent)
         if not eval_gradient:
             return K
-        slopes = [np.empty((*K.shape, 0))]
-        by_column = (2.0 * terms, weight * angle * np.sin(2.0 * angle))
-        for spec, slope in zip(self.hyperparameters, by_column, strict=True):
-            if not spec.fixed:
-                slopes.append(slope if spec.n_elements > 1 else slope.sum(axis=-1, keepdims=True))
-        return K, K[..., None] * np.concatenate(slopes, axis=-1)
+        return K, K[..., None] * np.dstack([np.empty((*K.shape, 0)), *slopes.values()])
+
+    def _by_column(self, name: str, n_features: int) -> HostArray:
+        value = np.ravel(getattr(self, name))
+        if len(value) not in (1, n_features):
+            raise ValueError(
+                f"Periodic's {name} has {len(value)} entries, but X has {n_features} column(s). "
+                "Give it one, or one for each."
+            )
+        return np.broadcast_to(value, n_features)
 
     def __repr__(self) -> str:
         length, period = (
