@@ -79,8 +79,17 @@ class Model:
             return NeighborRule(self.posterior, self.rows, self.n_neighbors)
         if not self.labels.any():
             return SharedRule(self.posterior, self.rows)
+        return self._block_rule
+
+    @cached_property
+    def _block_rule(self) -> BlockRule:
         locate = self.partition.locate if self.partition else _nowhere
         return BlockRule(self.posterior, self.rows, self.labels, locate)
+
+    def blocks_of(self, X: HostArray) -> HostArray:
+        """The block of any row. A model without rows gives -1 where its partitioner names none."""
+        rule = self._block_rule
+        return rule.blocks_of(X) if self.rows.size else rule.locate(X)
 
     def to_state(self) -> dict[str, Any]:
         """Built-in types, arrays and scikit-learn objects, with none of our private classes."""

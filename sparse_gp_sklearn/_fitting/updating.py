@@ -14,7 +14,6 @@ from .. import _tree
 from .._execution.backend import HostArray
 from .._execution.chunks import Engine, Rows
 from .._geometry import group_rows
-from .._inference.neighbors import NeighborIndex
 from .._inference.objective import condition
 from .._inference.placement import posterior_on
 from .._inference.posterior import Posterior, Sums
@@ -118,17 +117,13 @@ class Update:
         return with_sums(grown, self._sums(grown, changed))
 
     def _located(self, X: HostArray) -> HostArray:
-        """The block of each new row: by the partitioner's rule, or that of its nearest row."""
+        """The block of each new row."""
         model = self.model
         if not model.labels.any():
             return np.zeros(len(X), dtype=int)
         if model.partition is None and self.block_size == 1:
             return model.rows.size + np.arange(len(X))
-        labels = model.partition.locate(X) if model.partition else np.full(len(X), -1)
-        if (lost := labels < 0).any():
-            index = NeighborIndex(model.rows.X, model.posterior.prior.covariance.metric())
-            labels[lost] = model.labels[index.nearest(X[lost], 1)[:, 0]]
-        return labels
+        return model.blocks_of(X)
 
     def _joined(self) -> tuple[Model, HostArray]:
         """The model with all rows but its old posterior, and the rows that are new or changed."""

@@ -155,11 +155,16 @@ class BlockRule(Rule):
         sizes = np.bincount(self.labels)
         return np.argsort(self.labels, kind="stable"), np.cumsum(sizes) - sizes, sizes
 
-    def tasks(self, X: HostArray) -> Sequence[tuple[HostArray, HostArray]]:
-        """Queries with their blocks: small blocks of one size, or a single large one."""
+    def blocks_of(self, X: HostArray) -> HostArray:
+        """The block of each query."""
         blocks = self.locate(X)
         if (lost := blocks < 0).any():
             blocks[lost] = self.labels[self.index.nearest(X[lost], 1)[:, 0]]
+        return blocks
+
+    def tasks(self, X: HostArray) -> Sequence[tuple[HostArray, HostArray]]:
+        """Queries with their blocks: small blocks of one size, or a single large one."""
+        blocks = self.blocks_of(X)
         sizes = self._members[2][blocks]
         key = np.where(sizes <= _SMALL_BLOCK, -sizes, blocks)
         order = np.lexsort((blocks, key))
