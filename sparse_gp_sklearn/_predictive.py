@@ -21,29 +21,37 @@ _HALVINGS = 30
 
 
 class Unwrapped(NamedTuple):
-    """The innermost estimator, the rows as it sees them, and what lies between it and y."""
+    """The innermost estimator, and what lies between it and the user, outermost first."""
 
     estimator: Any
-    X: Any
-    #: The fitted transformers of the target, outermost first.
+    #: The fitted pipelines that transform X.
+    steps: tuple[Pipeline, ...] = ()
+    #: The fitted transformers of the target.
     transformers: tuple[Any, ...] = ()
 
+    def transform(self, X: Any) -> Any:
+        """The rows as the innermost estimator sees them."""
+        for steps in self.steps:
+            X = steps.transform(X)
+        return X
 
-def unwrap(estimator: Any, X: Any) -> Unwrapped:
+
+def unwrap(estimator: Any) -> Unwrapped:
     """Descend through pipelines, fitted searches, frozen estimators and target transforms."""
     check_is_fitted(estimator)
     if isinstance(estimator, FrozenEstimator):
-        return unwrap(estimator.estimator, X)
+        return unwrap(estimator.estimator)
     if isinstance(estimator, Pipeline):
-        return unwrap(estimator[-1], estimator[:-1].transform(X) if len(estimator) > 1 else X)
+        inner, before = unwrap(estimator[-1]), estimator[:-1]
+        return inner._replace(steps=(before, *inner.steps)) if len(before) else inner
     if isinstance(estimator, TransformedTargetRegressor):
-        inner = unwrap(estimator.regressor_, X)
+        inner = unwrap(estimator.regressor_)
         return inner._replace(transformers=(estimator.transformer_, *inner.transformers))
     if hasattr(estimator, "cv_results_") and hasattr(estimator, "refit"):
         if not estimator.refit:
             raise ValueError("This search kept no estimator to predict with. Use refit=True.")
-        return unwrap(estimator.best_estimator_, X)
-    return Unwrapped(estimator, X)
+        return unwrap(estimator.best_estimator_)
+    return Unwrapped(estimator)
 
 
 def _through(functions: list[Callable[[Any], Any]], values: HostArray) -> HostArray:
@@ -68,9 +76,9 @@ class Predictive(NamedTuple):
     @classmethod
     def of(cls, estimator: Any, X: Any, **params: Any) -> Predictive:
         """Predict with the innermost estimator."""
-        inner = unwrap(estimator, X)
+        inner = unwrap(estimator)
         try:
-            mean, std = inner.estimator.predict(inner.X, return_std=True, **params)
+            mean, std = inner.estimator.predict(inner.transform(X), return_std=True, **params)
         except TypeError as error:
             if "return_std" not in str(error):
                 raise

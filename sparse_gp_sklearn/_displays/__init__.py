@@ -1,0 +1,1 @@
+"""The displays that :mod:`sparse_gp_sklearn.plotting` publishes."""
