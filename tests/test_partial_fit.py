@@ -12,11 +12,12 @@ from sklearn.base import clone
 from sklearn.gaussian_process.kernels import Matern, WhiteKernel
 from sklearn.multioutput import MultiOutputRegressor
 
+from sparse_gp_sklearn import SparseGPRegressor
 from sparse_gp_sklearn._fitting import settings as defaults
 from sparse_gp_sklearn._fitting.matching import find_rows
 
 from .support import surface, truth
-from .tools_support import REGIMES, SparseGPRegressor, frozen, two_targets
+from .tools_support import REGIMES, frozen, two_targets
 
 X, y = surface(120)
 QUERIES = surface(25, seed=2)[0]
@@ -98,15 +99,11 @@ def test_a_new_row_is_used_at_once_and_the_kernel_is_held(regime):
 
 
 def test_a_model_that_starts_tiny_ends_like_one_batch(monkeypatch):
-    for name, value in {
-        "EXACT_ROWS": 100,
-        "BLOCK_SIZE": 32,
-        "INDUCING": 24,
-        "NEIGHBORS": 16,
-    }.items():
-        monkeypatch.setattr(defaults, name, value)
+    monkeypatch.setattr(defaults, "EXACT_ROWS", 100)
+    monkeypatch.setattr(defaults, "BLOCK_SIZE", 32)
     X, y = surface(500)
     model = frozen("exact", Matern(2.0, nu=2.5) + WhiteKernel(0.01), normalize_y=False)
+    model.set_params(n_neighbors=16, n_inducing=24)
     whole, queries = clone(model).fit(X, y), surface(300, seed=2)[0]
     stream(model, X, y, [1, 2, *range(5, 500, 15)])
     for name in ("prediction_", "n_inducing_", "n_neighbors_", "power_"):

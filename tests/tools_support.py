@@ -3,15 +3,8 @@
 import numpy as np
 
 from sparse_gp_sklearn import SparseGPRegressor
-from sparse_gp_sklearn._posterior_tools import PosteriorToolsMixin
 
 from .support import KERNELS, surface
-
-if not issubclass(SparseGPRegressor, PosteriorToolsMixin):
-
-    class SparseGPRegressor(SparseGPRegressor, PosteriorToolsMixin):
-        pass
-
 
 Z = surface(7, seed=1)[0]
 #: The parameters of each way to predict.

@@ -113,7 +113,9 @@ class Update:
             if labels.max() > grown.labels.max():  # the partitioner's rule no longer holds
                 grown = replace(grown, labels=labels, partition=None)
         check_block_size(np.bincount(grown.labels).max())
-        grown = replace(grown, n_neighbors=plan.n_neighbors, settled=(n_settled, due))
+        if model.n_neighbors == model.rows.size:  # a lack of rows had capped it
+            grown = replace(grown, n_neighbors=plan.n_neighbors)
+        grown = replace(grown, settled=(n_settled, due))
         return with_sums(grown, self._sums(grown, changed))
 
     def _located(self, X: HostArray) -> HostArray:
