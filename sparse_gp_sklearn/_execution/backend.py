@@ -31,6 +31,8 @@ class Backend(ABC):
     chunk_elements: int
     #: Bytes that the first pass over the data may keep for the second.
     keep_bytes: int
+    #: Threads for host work inside a chunk: all (-1) where chunks come one at a time.
+    host_threads = 1
 
     @abstractmethod
     def asarray(self, values: Any) -> Array:

@@ -23,6 +23,7 @@ class TorchBackend(Backend):
     """Stacks of 1 x 1 matrices, which single rows make, bypass the batched solvers."""
 
     xp = namespace
+    host_threads = -1
 
     def __init__(self, device: torch.device) -> None:
         self.device = device

@@ -21,9 +21,9 @@ class NeighborIndex:
     def _scaled(self, X: HostArray) -> HostArray:
         return np.asarray((X - self._centre) / self._metric)
 
-    def nearest(self, X: HostArray, k: int) -> HostArray:
+    def nearest(self, X: HostArray, k: int, threads: int = 1) -> HostArray:
         """The numbers of each query's k nearest rows, nearest first."""
-        return np.reshape(self._tree.query(self._scaled(X), k)[1], (len(X), k))
+        return np.reshape(self._tree.query(self._scaled(X), k, workers=threads)[1], (len(X), k))
 
     def order(self, X: HostArray) -> HostArray:
         """An order of the queries in which those that are near each other stay together."""

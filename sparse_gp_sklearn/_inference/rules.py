@@ -133,7 +133,8 @@ class NeighborRule(Rule):
         return [order[span] for span in groups]
 
     def stacks(self, X: HostArray, task: HostArray) -> Iterator[Stack]:
-        return self._one_set_each(task, self.index.nearest(X[task], self.n_neighbors))
+        threads = self.posterior.prior.backend.host_threads
+        return self._one_set_each(task, self.index.nearest(X[task], self.n_neighbors, threads))
 
 
 @dataclass(frozen=True, eq=False)
