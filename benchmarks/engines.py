@@ -135,7 +135,7 @@ def gpu(args: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    parts = {"memmap": memmap, "dask": dask, "gpu": gpu}
+    parts = {"memmap": memmap, "gpu": gpu, "dask": dask}
     parser = command_line(__doc__)
     parser.formatter_class = argparse.RawDescriptionHelpFormatter
     parser.add_argument("parts", nargs="+", choices=parts)
@@ -145,7 +145,8 @@ def main() -> None:
     args = parser.parse_args()
     if args.tiny:
         args.size, args.repeats = 0.002, 1
-    for part in args.parts:
+    # Dask goes last, since it leaves thread limits in the environment of later processes.
+    for part in filter(args.parts.__contains__, parts):
         parts[part](args)
 
 

@@ -2,11 +2,14 @@
 
 import os
 import pickle
+import platform
 
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+
+from sparse_gp_sklearn._execution.allocator import reusing_memory
 
 from .engine_support import (
     CASES,
@@ -104,6 +107,25 @@ def test_an_evaluation_moves_no_rows(cluster):
     assert moved[-1] - moved[0] < rows.nbytes / 50
 
 
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="the settings are glibc's")
+def test_workers_reuse_memory_only_during_a_task(cluster):
+    def page_faults():
+        import resource
+
+        def count():
+            before = resource.getrusage(resource.RUSAGE_THREAD).ru_minflt
+            for _ in range(20):
+                [np.ones(2**17) for _ in range(40)]
+            return resource.getrusage(resource.RUSAGE_THREAD).ru_minflt - before
+
+        with reusing_memory():
+            during = count()
+        return during, count()
+
+    during, after = cluster.submit(page_faults).result()
+    assert 4 * during < after
+
+
 def test_a_small_collection_gives_the_search_in_memory():
     model = searched(prediction="auto").fit(lazy(X, 31), y)
     assert_same_model(model, searched().fit(X, y))
@@ -115,6 +137,14 @@ def test_the_sample_covers_sorted_partitions(monkeypatch):
     model = searched(n_inducing=30).fit(lazy(X[order]), lazy(y[order]))
     assert np.abs(model.predict(QUERIES) - truth(QUERIES)).max() < 0.15
     assert model.score(lazy(X), lazy(y)) == pytest.approx(model.score(X, y))
+
+
+def test_the_fitted_model_takes_more_rows():
+    first, rest = slice(400), slice(400, None)
+    params, labels = {"prediction": "auto", "normalize_y": False}, PER_ROW["blocks"]
+    model = fixed(**params).fit(lazy(X[first]), y[first], blocks=labels[first])
+    model.partial_fit(X[rest], y[rest], blocks=labels[rest])
+    assert_same_model(model, fixed(normalize_y=False).fit(X, y, blocks=labels))
 
 
 def test_a_label_in_several_partitions_is_one_block_in_each():

@@ -69,6 +69,16 @@ def test_other_types_are_computed_in_float64(monkeypatch, mapped, dtype):
     assert_allclose(found.predict(mapped(rows)), model.predict(rows), atol=1e-9)
 
 
+def test_a_device_reads_slices_too(monkeypatch, mapped):
+    pytest.importorskip("array_api_compat.torch")
+    from .device_guard import DeviceGuard
+
+    expected = objective(X, y, PER_ROW)
+    shrink_limits(monkeypatch)
+    with DeviceGuard():
+        assert_allclose(objective(mapped(X), y, PER_ROW, device="cpu"), expected, atol=1e-9)
+
+
 def test_a_partitioner_cuts_blocks_within_slices(monkeypatch, mapped):
     shrink_limits(monkeypatch)
     model = fixed(block_size=25, power=1, normalize_y=False).fit(mapped(X), y)

@@ -7,13 +7,13 @@ from collections.abc import Callable, Sequence
 from copy import deepcopy
 from dataclasses import replace
 from functools import partial
-from operator import call
 from typing import Any, Self
 
 import dask
 import dask.array as da
 import numpy as np
 
+from .allocator import reusing_memory
 from .backend import HostArray
 from .chunks import Engine, spans
 from .numpy_backend import NUMPY
@@ -28,7 +28,7 @@ _LARGE_GRAPHS = {"distributed.admin.large-graph-warning-threshold": "1 TB"}
 
 def _run(steps: Sequence[Step], errors: Any, item: Any) -> Any:
     # Dask runs one task on each thread, so BLAS must start no more.
-    with open_workers(1), np.errstate(**errors):
+    with open_workers(1), reusing_memory(), np.errstate(**errors):
         return run_steps(steps, item)
 
 
@@ -120,11 +120,12 @@ def partitions_of(X: Any, **others: Any) -> DaskPartitions:
 def map_rows(function: Callable[[HostArray], HostArray], X: Any, shape: tuple[int, ...]) -> Any:
     """A lazy array with the partitions of X, in which each row has a result of this shape."""
     # The function is one node of the graph, so its model goes once to each worker.
-    X, shared = _by_rows(X), dask.delayed(function, traverse=False)
+    shared = dask.delayed(function, traverse=False)
+    X, run, errors = _by_rows(X), dask.delayed(_run), np.geterr()
     blocks = zip(X.to_delayed().ravel(), X.chunks[0], strict=True)
     return da.concatenate(
         [
-            da.from_delayed(dask.delayed(call)(shared, block), (n, *shape), dtype=np.float64)
+            da.from_delayed(run([shared], errors, block), (n, *shape), dtype=np.float64)
             for block, n in blocks
         ]
     )
