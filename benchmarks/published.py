@@ -79,9 +79,8 @@ def plot(shares: dict[str, np.ndarray], sizes: list[int], path: str) -> None:
     for ax, (score, share) in zip(axes, shares.items(), strict=True):
         below = np.cumsum(share, axis=1) - share
         for i, power in enumerate(POWERS):
-            bars = ax.bar(
-                list(map(str, sizes)), share[:, i], bottom=below[:, i], label=f"power {power:g}"
-            )
+            style = {"label": f"power {power:g}", "alpha": 0.6}
+            bars = ax.bar(list(map(str, sizes)), share[:, i], bottom=below[:, i], **style)
             ax.bar_label(bars, fmt=lambda v: f"{v:.0%}" * bool(v > 0.06), label_type="center")
         ax.set(title=TITLES[score], xlabel="pseudo-points", ylim=(0, 1))
     axes[0].set_ylabel("share of splits won")
@@ -94,7 +93,7 @@ def powers(args) -> None:
     sizes, n_splits, n, max_iter = args.inducing, args.splits, args.rows, args.max_iter
     if args.tiny:
         sizes, n_splits, n, max_iter = [3], 1, 40, 2
-    shares: dict[str, list[np.ndarray]] = {}
+    results: dict[str, list[np.ndarray]] = {}
     with Parallel(n_jobs=1 if args.tiny else -1) as parallel:
         for name in args.data:
             records = parallel(
@@ -105,13 +104,17 @@ def powers(args) -> None:
             )
             for score in [score for score in TITLES if score in records[0]]:
                 values = np.reshape([r[score] for r in records], (len(sizes), n_splits, -1))
-                shares.setdefault(score, []).append(wins(values))
+                results.setdefault(score, []).append(values)
                 for m, means in zip(sizes, values.mean(axis=1), strict=True):
                     show({"data": name, "score": score, "M": m, **_by_power(means)})
-    overall = {score: np.mean(each, axis=0) for score, each in shares.items()}
-    for score, share in overall.items():
-        show({"wins": score, **_by_power(share.mean(axis=0))})
-    plot(overall, sizes, args.plot)
+    shares = {}
+    for score, each in results.items():
+        values = np.concatenate(each, axis=1)
+        shares[score] = wins(values)
+        # The middle power can beat each of the others more often than not, yet seldom both.
+        duels = {f"0.5_beats_{POWERS[i]:g}": wins(values[..., [1, i]])[:, 0].mean() for i in (0, 2)}
+        show({"wins": score, **_by_power(shares[score].mean(axis=0)), **duels})
+    plot(shares, sizes, args.plot)
 
 
 def _by_power(values: np.ndarray) -> Record:
