@@ -110,7 +110,9 @@ def test_a_composite_kernel_separates_trend_and_season():
     t = 1990 + np.arange(300) / 12
     f = 350 + 1.5 * (t - 1990) + 0.01 * (t - 1990) ** 2 + 3 * np.sin(2 * np.pi * t)
     season = 2.0**2 * sk.RBF(100.0) * sk.ExpSineSquared(1.0, 1.0, periodicity_bounds="fixed")
-    kernel = 50.0**2 * sk.RBF(50.0) + season + 0.5**2 * sk.RationalQuadratic() + sk.WhiteKernel(0.01)
+    kernel = (
+        50.0**2 * sk.RBF(50.0) + season + 0.5**2 * sk.RationalQuadratic() + sk.WhiteKernel(0.01)
+    )
     check_fit(t[:, None], f, 0.3, noise=0.3, kernel=kernel)
 
 

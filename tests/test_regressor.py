@@ -50,7 +50,12 @@ REGIMES = {
 def test_auto_values_follow_the_regime(params, n, expected):
     model = SparseGPRegressor(optimizer=lambda f, x0, bounds: (x0, 0.0), **SPARSE, **params)
     model.fit(*surface(n))
-    assert (model.power_, model.prediction_, model.block_size_, model.optimize_inducing_) == expected
+    assert (
+        model.power_,
+        model.prediction_,
+        model.block_size_,
+        model.optimize_inducing_,
+    ) == expected
     assert model.inducing_points_.shape == (12, 2)
 
 
@@ -177,7 +182,10 @@ def test_metadata_is_routed_without_being_requested():
         params = {"blocks": labels, "sample_noise": np.full(len(X), 1e-3)}
         fitted = cross_validate(pipeline, X, y, cv=2, params=params, return_estimator=True)
         _, std = fitted["estimator"][0].predict(QUERIES, return_std=True)
-    assert fitted["estimator"][0][-1].block_size_ == np.unique(labels[100:], return_counts=True)[1].max()
+    assert (
+        fitted["estimator"][0][-1].block_size_
+        == np.unique(labels[100:], return_counts=True)[1].max()
+    )
     assert np.all(std > 0)
 
 

@@ -12,12 +12,15 @@ from .._covariance.radial import Matern
 from .._execution.chunks import Rows
 from .._inference.held_out import HeldOut
 from .problem import Search
-from .scouting import Estimate, Sample, climb, scout
+from .sampling import Estimate, Sample, climb
+from .scouting import all_noise, scout
 from .starts import Candidate, default_signal, within_bounds
 
 #: Matérn's ν: the first one fitted, then the steps to smoother and to rougher kernels.
 FIRST_NU = 1.5
 _LADDERS = ((3.5, math.inf), (0.5,))
+#: On fewer rows, a lack of evidence for a signal says little.
+_ENOUGH_TO_DENY = 200
 #: Rows on which a new ν first gets its overall amplitude, length and noise.
 _ADAPT_ROWS = 2048
 #: A ν whose held-out loss is this much higher by then will not catch up.
@@ -36,7 +39,7 @@ _SLACK = 10.0
 #: The factor on all length scales in one step of :func:`_stretch`, and the gain that it must bring.
 _STRETCH = 3.0
 _STRETCH_GAIN = 0.03
-#: The intervals that :func:`_widen` checks, their half-width, and the most it multiplies variances by.
+#: The intervals that :func:`_widen` checks, their half-width, and its largest factor.
 _COVERAGE, _Z, _MOST_WIDENING = 0.95, 1.96, 1.5
 
 
@@ -60,20 +63,25 @@ def fit_default(
     start = best = scout(search, rows, first)
     assert best.sample is not None
     sample, few = best.sample, best.sample.some(search, _ADAPT_ROWS)
+    if sample.rows.size >= _ENOUGH_TO_DENY:
+        # The price of an amplitude and a length scale, and of what each column gains by chance.
+        price = math.log(sample.rows.size) + 0.5 * search.scales.varying.sum()
+        nothing = all_noise(search, best.candidate)
+        if best.value * sample.rows.size < sample.value(search, nothing) + price:
+            return replace(best, candidate=nothing, information=None, sample=None)
     jury = Sample.cut(rows, best.candidate).some(search, _JURY_ROWS)
 
     def judge(rows: Sample, estimate: Estimate) -> float:
         return _loss(_held_out(search, rows, estimate.candidate))
 
     loss = judge(jury, best)
-    overall = np.equal.outer(first.covariance.roles, np.unique(first.covariance.roles)) * 1.0
     for ladder in _LADDERS:
         for nu in ladder:
             candidate = Candidate.build(
                 default_signal(search.scales, nu), search.scales, fixed_noise
             )
             rival = replace(best, candidate=candidate.at(best.candidate.covariance.theta))
-            rival = climb(search, "smoothness", few, rival, overall, _SLACK)
+            rival = climb(search, "smoothness", few, rival, overall=True, slack=_SLACK)
             if judge(few, rival) > judge(few, best) + _HOPELESS:
                 break
             rival = climb(search, "smoothness", sample, rival, slack=_SLACK)

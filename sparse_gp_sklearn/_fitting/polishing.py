@@ -11,7 +11,8 @@ from .._execution.chunks import Rows
 from .._inference.objective import Approximation
 from .optimisers import lbfgs, trust_region
 from .problem import Problem, Search, some_blocks
-from .scouting import Estimate, information
+from .sampling import Estimate
+from .scouting import information
 from .starts import Candidate
 
 #: Enough rows to estimate hyperparameters alone.

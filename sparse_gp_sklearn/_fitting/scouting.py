@@ -1,24 +1,19 @@
-"""Find good hyperparameters cheaply, before any pseudo-point exists.
-
-Exact GPs on small independent blocks estimate a kernel well, and their information matrix is
-cheap, so Newton steps converge in a few iterations.
-"""
+"""Find good hyperparameters cheaply, before any pseudo-point exists."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
-from typing import NamedTuple
+from dataclasses import replace
 
 import numpy as np
 
-from .. import _tree
+from .._covariance import Role
 from .._execution.backend import HostArray
 from .._execution.chunks import Rows
-from .optimisers import Outcome, Status, along, trust_region
-from .problem import Problem, Search, some_blocks
+from .._inference.neighbors import NeighborIndex
+from .problem import Search, some_blocks
+from .sampling import BLOCK_SIZE, Estimate, Sample, climb
 from .starts import Candidate, data_driven, rescaled, within_bounds
 
-_BLOCK_SIZE = 256
 #: Rows for the first look, drawn from everywhere, and for the second, in whole local blocks.
 _THIN_ROWS = 2048
 _DENSE_ROWS = (3072, 8192)
@@ -28,79 +23,18 @@ _TRIAL_ROWS = 512
 #: between rows, and the share of noise. A later one must be likelier by a clear gain, in nats.
 _STARTS = ((0.7, 0.1), (0.7, 0.9), (0.2, 0.2), (0.06, 0.2), (0.02, 0.2), (0.005, 0.2))
 _CLEAR_GAIN = 3.0
-#: A stage that another follows stops at this multiple of the tolerance.
-_SLACK = 5.0
 #: Two searches found one optimum if they end within this many nats, and one of them has no
 #: chance if they differ by this many for each row.
 _SAME_OPTIMUM = 0.5
 _FAR_BEHIND = 0.1
-
-
-@dataclass(frozen=True, eq=False)
-class Estimate:
-    """A kernel, and how the search for its hyperparameters has gone so far."""
-
-    candidate: Candidate
-    #: The objective and the information of the last stage, both for one row.
-    value: float = -np.inf
-    information: HostArray | None = None
-    status: Status = Status.CONVERGED
-    n_iter: int = 0
-    #: The last sample of independent blocks that it was fitted on.
-    sample: Sample | None = None
-
-    def after(self, outcome: Outcome, size: int) -> Estimate:
-        """The estimate that a further stage, on this many rows, ended on."""
-        theta = outcome.x[: len(self.candidate.covariance.theta)]
-        # A later stage makes up for an earlier failure, but not for a lack of iterations.
-        earlier = Status.CONVERGED if self.status is Status.FAILED else self.status
-        return Estimate(
-            self.candidate.at(theta),
-            outcome.value / size,
-            None if outcome.information is None else outcome.information / size,
-            max(earlier, outcome.status),
-            max(self.n_iter, outcome.n_iter),
-            self.sample,
-        )
-
-
-class Sample(NamedTuple):
-    """Rows in compact blocks, each of which is treated as an exact GP of its own."""
-
-    rows: Rows
-    labels: HostArray
-
-    @classmethod
-    def cut(cls, rows: Rows, candidate: Candidate) -> Sample:
-        """All the rows, cut in a kernel's metric."""
-        X = (rows.X - rows.X[rows.size // 2]) / candidate.covariance.metric()
-        return cls(rows, _tree.grow(X, -(-rows.size // _BLOCK_SIZE))[0])
-
-    def some(self, search: Search, most_rows: int) -> Sample:
-        """Some of the blocks."""
-        return Sample(*some_blocks(self.rows, self.labels, most_rows, search.rng))
-
-    def problem(self, search: Search, candidate: Candidate) -> Problem:
-        """The objective of a kernel on these blocks."""
-        return Problem.build(search.engine, self.rows, self.labels, candidate.covariance)
-
-
-def climb(
-    search: Search,
-    stage: str,
-    sample: Sample,
-    estimate: Estimate,
-    directions: HostArray | None = None,
-    slack: float = _SLACK,
-) -> Estimate:
-    """Take Newton steps on a sample: in all hyperparameters, or along some directions."""
-    problem, theta = sample.problem(search, estimate.candidate), estimate.candidate.covariance.theta
-    stopping = search.stopping(stage, problem.size, slack)
-    if directions is None:
-        outcome = trust_region(problem, theta, problem.bounds, stopping)
-    else:
-        outcome = along(directions, problem, theta, problem.bounds, stopping)
-    return estimate.after(outcome, problem.size)
+#: A look for finer structure starts with length scales of this many gaps between rows, and is
+#: worth taking if that shortens them by this factor.
+_GAPS = 5.0
+_FINER = 0.2
+#: A kernel that beats pure noise by less than this, in nats a row, may be stuck on a plateau.
+_PLATEAU = 0.01
+#: The search then starts over on blocks of this size, which hold more near pairs.
+_LARGE_BLOCK = 768
 
 
 def thin(search: Search, rows: Rows) -> Rows:
@@ -139,10 +73,58 @@ def scout(search: Search, rows: Rows, candidate: Candidate) -> Estimate:
     """
     sample = Sample.cut(thin(search, rows), candidate)
     estimate = climb(search, "sample", sample, Estimate(candidate))
-    for size in sorted({min(size, rows.size) for size in _DENSE_ROWS if rows.size > _BLOCK_SIZE}):
-        sample = Sample.cut(rows, estimate.candidate).some(search, size)
+    if rows.size > BLOCK_SIZE:
+        sample = Sample.cut(rows, estimate.candidate).some(search, _DENSE_ROWS[0])
+        estimate = _or_finer(search, sample, climb(search, "blocks", sample, estimate))
+        estimate = _off_the_plateau(search, rows, sample, estimate)
+    if rows.size > sample.rows.size:
+        sample = Sample.cut(rows, estimate.candidate).some(search, _DENSE_ROWS[1])
         estimate = climb(search, "blocks", sample, estimate)
     return replace(estimate, sample=sample)
+
+
+def _or_finer(search: Search, sample: Sample, estimate: Estimate) -> Estimate:
+    """The estimate, or a better one in which what it calls noise is fine structure."""
+    candidate, few = estimate.candidate, sample.some(search, _TRIAL_ROWS)
+    if len(candidate.covariance.leaves) > 1 or Role.LENGTH not in candidate.covariance.roles:
+        return estimate
+    X, metric = few.rows.X, candidate.covariance.metric()
+    gaps = (X - X[NeighborIndex(X, metric).nearest(X, min(2, len(X)))[:, -1]]) / metric
+    factor = _GAPS * np.median(np.linalg.norm(gaps, axis=1))
+    if not 0 < factor < _FINER:
+        return estimate
+    start = candidate.at(data_driven(candidate.covariance, search.scales, 1.0, 0.01))
+    theta, lengths = start.covariance.theta, candidate.covariance.roles == Role.LENGTH
+    theta[lengths] = candidate.covariance.theta[lengths] + np.log(factor)
+    start = candidate.at(within_bounds(candidate.covariance, theta))
+    finer = climb(search, "finer", few, replace(estimate, candidate=start), overall=True)
+    if sample.value(search, finer.candidate) < estimate.value * sample.rows.size + _CLEAR_GAIN:
+        return estimate
+    return climb(search, "blocks", sample, finer)
+
+
+def all_noise(search: Search, candidate: Candidate) -> Candidate:
+    """The kernel with as little signal as its bounds allow."""
+    covariance = candidate.covariance
+    theta = data_driven(covariance, search.scales, 1.0)
+    theta[covariance.roles == Role.AMPLITUDE] = -np.inf
+    theta[covariance.roles == Role.NOISE] = np.log(search.scales.variance)
+    return candidate.at(within_bounds(covariance, theta))
+
+
+def _off_the_plateau(search: Search, rows: Rows, sample: Sample, estimate: Estimate) -> Estimate:
+    """If nothing has been found among many columns, search again with more power."""
+    covariance, size = estimate.candidate.covariance, sample.rows.size
+    if rows.size <= _TRIAL_ROWS or np.sum(covariance.roles == Role.LENGTH) <= 3:
+        return estimate
+    gain = estimate.value * size - sample.value(search, all_noise(search, estimate.candidate))
+    if gain > max(_PLATEAU * size, len(covariance.theta)):
+        return estimate
+    start = estimate.candidate.at(data_driven(covariance, search.scales, 0.5, 0.5))
+    large = Sample.cut(rows, start, _LARGE_BLOCK).some(search, _DENSE_ROWS[1])
+    again = climb(search, "plateau", large, replace(estimate, candidate=start), slack=1.0)
+    better = again.value * large.rows.size > large.value(search, estimate.candidate)
+    return again if better else estimate
 
 
 def ranked(search: Search, estimates: list[Estimate]) -> list[Estimate]:

@@ -20,7 +20,8 @@ from .partitioned import AllRows, Cut, cut_by
 from .parts import Partition, Parts, Selection
 from .polishing import Task, polish
 from .problem import Problem, Report, Search
-from .scouting import Estimate, best_starts, ranked, scout
+from .sampling import Estimate
+from .scouting import best_starts, ranked, scout
 from .settings import Plan, Settings, check_block_size
 from .sizes import enough_neighbors, select_automatically
 from .starts import Candidate, Scales, default_signal, random_start, within_bounds
