@@ -8,6 +8,10 @@ from ._execution.backend import HostArray
 
 #: The central range of a normal distribution between these quantiles is two standard deviations.
 _QUANTILES = (0.16, 0.84)
+#: A column is cut into slices of equal count. It is clustered if their typical width suggests less
+#: than this share of its spread.
+_SLICES = 24
+_CLUSTERED = 0.1
 
 
 def column_spread(X: HostArray) -> HostArray:
@@ -25,6 +29,13 @@ def column_spread(X: HostArray) -> HostArray:
         elif len(others := column[column != low]):
             spread[c] = 0.5 * np.median(np.abs(others - low))
     return spread
+
+
+def local_spread(X: HostArray) -> HostArray:
+    """Like :func:`column_spread`, but blind to a few wide gaps, as between far clusters."""
+    steps = np.diff(np.quantile(X, np.linspace(0.0, 1.0, _SLICES + 1), axis=0), axis=0)
+    spread, local = column_spread(X), 0.3 * _SLICES * np.median(steps, axis=0)
+    return np.where((local > 0) & (local < _CLUSTERED * spread), local, spread)
 
 
 def group_rows(X: HostArray) -> tuple[HostArray, HostArray]:

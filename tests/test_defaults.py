@@ -45,6 +45,7 @@ CASES = {
     "outlier": (np.where(ROW[:, None] == 9, -9999999.0, X0), F0, 0.08),
     "long tail": (np.exp(1.3 * EXTRA[:, :1]), np.tanh(np.exp(1.3 * EXTRA[:, 0]) / 2), 0.08),
     "far clusters": (X0 + 1e4 * (ROW % 2)[:, None], F0, 0.12),
+    "one split column": (X0 + [1e4, 0] * (ROW % 2)[:, None], F0, 0.12),
     "replicates": (X0[ROW % 30], F0[ROW % 30], 0.07),
     "three values": (ROW[:, None] % 3, (ROW % 3 - 1.0) ** 2, 0.03),
     "fast waves": (X0[:, :1], np.sin(25 * X0[:, 0]), 0.12),

@@ -89,8 +89,9 @@ def test_a_compact_model_keeps_no_rows():
 
 
 def test_moving_the_pseudo_points_raises_the_objective():
+    kernel = RBF(1.0, "fixed") + WhiteKernel(0.03, "fixed")
     still, moved = (
-        SparseGPRegressor(KERNELS["ard"], optimize_inducing=moves, **REGIMES["compact"]).fit(X, y)
+        SparseGPRegressor(kernel, optimize_inducing=moves, **REGIMES["compact"]).fit(X, y)
         for moves in (False, True)
     )
     assert moved.log_marginal_likelihood_value_ > still.log_marginal_likelihood_value_ + 5

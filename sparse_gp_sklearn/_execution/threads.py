@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -56,6 +57,7 @@ class _BlasLimit:
 
 
 _BLAS_LIMIT = _BlasLimit()
+_POOL_NUMBERS = itertools.count()
 
 
 def add(left: Any, right: Any) -> Any:
@@ -102,5 +104,13 @@ def open_workers(n_jobs: int | None) -> Iterator[Workers]:
     """Threads for one user call. ``None`` takes as many as BLAS is allowed right now."""
     with _BLAS_LIMIT as allowed:
         count = allowed if n_jobs is None else effective_n_jobs(n_jobs)
-        with ThreadPoolExecutor(count, thread_name_prefix="sparse_gp") as pool:
-            yield Workers(pool if count > 1 else None, count)
+        name = f"sparse_gp-{next(_POOL_NUMBERS)}-"
+        try:
+            with ThreadPoolExecutor(count, thread_name_prefix=name) as pool:
+                yield Workers(pool if count > 1 else None, count)
+        except KeyboardInterrupt:
+            # A pool doesn't know of a thread whose start was interrupted, and won't wait for it.
+            for thread in threading.enumerate():
+                if thread.name.startswith(name) and thread.is_alive():
+                    thread.join()
+            raise

@@ -156,7 +156,8 @@ class TargetScale(NamedTuple):
             return cls(np.zeros(n_targets), np.ones(n_targets))
         total = rows.weight.sum()
         mean = rows.y[0] + rows.weight @ (rows.y - rows.y[0]) / total
-        variance = (rows.weight @ (rows.y - mean) ** 2 + rows.scatter.sum(axis=0)) / total
+        with np.errstate(over="ignore"):
+            variance = (rows.weight @ (rows.y - mean) ** 2 + rows.scatter.sum(axis=0)) / total
         variance[np.sqrt(variance) <= _CONSTANT * np.abs(mean)] = 0.0
         if not np.all(np.isfinite(variance)):
             raise ValueError("The variance of y overflows float64. Divide y by a constant.")

@@ -9,6 +9,7 @@ import numpy as np
 from .._covariance import Role
 from .._execution.backend import HostArray
 from .._execution.chunks import Rows
+from .._geometry import column_spread, local_spread
 from .._inference.neighbors import NeighborIndex
 from .problem import Search, some_blocks
 from .sampling import BLOCK_SIZE, Estimate, Sample, climb
@@ -19,9 +20,11 @@ _THIN_ROWS = 2048
 _DENSE_ROWS = (3072, 8192)
 #: Rows that the start values are compared on.
 _TRIAL_ROWS = 512
-#: The starts, in order of preference: an overall length scale, relative to the typical distance
-#: between rows, and the share of noise. A later one must be likelier by a clear gain, in nats.
-_STARTS = ((0.7, 0.1), (0.7, 0.9), (0.2, 0.2), (0.06, 0.2), (0.02, 0.2), (0.005, 0.2))
+#: Starts have length scales at this multiple of the typical distance between rows, with little or
+#: much noise, and then ever shorter ones.
+_BROAD, _SHORTER, _SHORTEST = 0.7, 0.3, 1e-5
+_NOISE_SHARES = (0.1, 0.9)
+#: In nats: what a shorter start must gain to be preferred.
 _CLEAR_GAIN = 3.0
 #: Two searches found one optimum if they end within this many nats, and one of them has no
 #: chance if they differ by this many for each row.
@@ -31,6 +34,7 @@ _FAR_BEHIND = 0.1
 #: worth taking if that shortens them by this factor.
 _GAPS = 5.0
 _FINER = 0.2
+_GAP_PROBES = 64
 #: A kernel that beats pure noise by less than this, in nats a row, may be stuck on a plateau.
 _PLATEAU = 0.01
 #: The search then starts over on blocks of this size, which hold more near pairs.
@@ -42,6 +46,13 @@ def thin(search: Search, rows: Rows) -> Rows:
     return some_blocks(rows, np.arange(rows.size), _THIN_ROWS, search.rng)[0]
 
 
+def _typical_gap(X: HostArray, metric: HostArray) -> float:
+    """The median distance from a row to the nearest other."""
+    some = X[:: -(-len(X) // _GAP_PROBES)]
+    nearest = NeighborIndex(X, metric).nearest(some, min(2, len(X)))[:, -1]
+    return float(np.median(np.linalg.norm((some - X[nearest]) / metric, axis=1)))
+
+
 def best_starts(search: Search, rows: Rows, candidate: Candidate) -> list[Candidate]:
     """The best of the data-driven start values and the kernel's own.
 
@@ -49,16 +60,22 @@ def best_starts(search: Search, rows: Rows, candidate: Candidate) -> list[Candid
     values say what the user meant. It gets the best start of each kind.
     """
     covariance, scales = candidate.covariance, search.scales
-    ours = [data_driven(covariance, scales, *choice) for choice in _STARTS]
+    few = thin(search, rows)
+    ours = [data_driven(covariance, scales, _BROAD, share) for share in _NOISE_SHARES]
+    sample = Sample.cut(few, candidate.at(ours[0])).some(search, _TRIAL_ROWS)
+    if not np.array_equal(local := local_spread(few.X), column_spread(few.X)):
+        ours.append(data_driven(covariance, replace(scales, spread=local), _BROAD))
+    # Length scales below the gaps between rows would only imitate noise.
+    factor, gap = _BROAD, max(_typical_gap(sample.rows.X, scales.lengths()), _SHORTEST)
+    while (factor := factor * _SHORTER) > gap:
+        ours.append(data_driven(covariance, scales, factor, 0.2))
     own = [
         within_bounds(covariance, covariance.theta),
         rescaled(covariance, scales, covariance.theta),
     ]
-    sample = Sample.cut(thin(search, rows), candidate.at(ours[0])).some(search, _TRIAL_ROWS)
     value = sample.problem(search, candidate).value
 
     def best(starts: list[HostArray]) -> Candidate:
-        # Very short length scales imitate noise, and leave the search no slope to follow.
         values = np.array([value(theta) for theta in starts])
         return candidate.at(starts[np.argmax(values >= values.max() - _CLEAR_GAIN)])
 
@@ -88,9 +105,7 @@ def _or_finer(search: Search, sample: Sample, estimate: Estimate) -> Estimate:
     candidate, few = estimate.candidate, sample.some(search, _TRIAL_ROWS)
     if len(candidate.covariance.leaves) > 1 or Role.LENGTH not in candidate.covariance.roles:
         return estimate
-    X, metric = few.rows.X, candidate.covariance.metric()
-    gaps = (X - X[NeighborIndex(X, metric).nearest(X, min(2, len(X)))[:, -1]]) / metric
-    factor = _GAPS * np.median(np.linalg.norm(gaps, axis=1))
+    factor = _GAPS * _typical_gap(few.rows.X, candidate.covariance.metric())
     if not 0 < factor < _FINER:
         return estimate
     start = candidate.at(data_driven(candidate.covariance, search.scales, 1.0, 0.01))
