@@ -56,6 +56,17 @@ def _loss(found: HeldOut | None) -> float:
     return 0.5 * float(np.log(squares.mean() + 1e-300) + _DENSITY_WEIGHT * deviance)
 
 
+def _with_nu(search: Search, estimate: Estimate, nu: float, fixed_noise: float | None) -> Estimate:
+    candidate = Candidate.build(default_signal(search.scales, nu), search.scales, fixed_noise)
+    return replace(estimate, candidate=candidate.at(estimate.candidate.covariance.theta))
+
+
+def smoother(search: Search, estimate: Estimate, fixed_noise: float | None) -> list[Estimate]:
+    """The RBF form of a default Matérn kernel: few pseudo-points represent it much better."""
+    is_matern = isinstance(estimate.candidate.covariance.leaves[0], Matern)
+    return [_with_nu(search, estimate, math.inf, fixed_noise)] if is_matern else []
+
+
 def fit_default(
     search: Search, rows: Rows, first: Candidate, fixed_noise: float | None
 ) -> Estimate:
@@ -77,10 +88,7 @@ def fit_default(
     loss = judge(jury, best)
     for ladder in _LADDERS:
         for nu in ladder:
-            candidate = Candidate.build(
-                default_signal(search.scales, nu), search.scales, fixed_noise
-            )
-            rival = replace(best, candidate=candidate.at(best.candidate.covariance.theta))
+            rival = _with_nu(search, best, nu, fixed_noise)
             rival = climb(search, "smoothness", few, rival, overall=True, slack=_SLACK)
             if judge(few, rival) > judge(few, best) + _HOPELESS:
                 break

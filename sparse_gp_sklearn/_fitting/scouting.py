@@ -13,7 +13,7 @@ from .._geometry import column_spread, local_spread
 from .._inference.neighbors import NeighborIndex
 from .problem import Search, some_blocks
 from .sampling import BLOCK_SIZE, Estimate, Sample, climb
-from .starts import Candidate, data_driven, rescaled, within_bounds
+from .starts import Candidate, data_driven, relengthened, rescaled, within_bounds
 
 #: Rows for the first look, drawn from everywhere, and for the second, in whole local blocks.
 _THIN_ROWS = 2048
@@ -108,10 +108,7 @@ def _or_finer(search: Search, sample: Sample, estimate: Estimate) -> Estimate:
     factor = _GAPS * _typical_gap(few.rows.X, candidate.covariance.metric())
     if not 0 < factor < _FINER:
         return estimate
-    start = candidate.at(data_driven(candidate.covariance, search.scales, 1.0, 0.01))
-    theta, lengths = start.covariance.theta, candidate.covariance.roles == Role.LENGTH
-    theta[lengths] = candidate.covariance.theta[lengths] + np.log(factor)
-    start = candidate.at(within_bounds(candidate.covariance, theta))
+    start = candidate.at(relengthened(candidate.covariance, search.scales, factor, 0.01))
     finer = climb(search, "finer", few, replace(estimate, candidate=start), overall=True)
     if sample.value(search, finer.candidate) < estimate.value * sample.rows.size + _CLEAR_GAIN:
         return estimate

@@ -156,6 +156,19 @@ def data_driven(
     return within_bounds(covariance, theta)
 
 
+def relengthened(
+    covariance: Covariance, scales: Scales, factor: float, noise_share: float = _NOISE_SHARE
+) -> HostArray:
+    """Theta with its own length scales times ``factor``, and data-driven amplitudes and noise."""
+    lengths = covariance.roles == Role.LENGTH
+    theta = np.where(
+        lengths,
+        covariance.theta + np.log(factor),
+        data_driven(covariance, scales, 1.0, noise_share),
+    )
+    return within_bounds(covariance, theta)
+
+
 def _same_columns(one: Leaf, other: Leaf) -> bool:
     return np.array_equal(one.columns, other.columns)
 

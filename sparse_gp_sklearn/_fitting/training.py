@@ -13,7 +13,7 @@ from .._execution.backend import HostArray
 from .._execution.chunks import Engine
 from .._validation import is_auto
 from .data import TargetScale, TrainingSet
-from .default_kernel import FIRST_NU, adjust, fit_default
+from .default_kernel import FIRST_NU, adjust, fit_default, smoother
 from .model import Model, posterior_from_state, posterior_state
 from .optimisers import Status, run_callable
 from .partitioned import AllRows, Cut, cut_by
@@ -220,7 +220,10 @@ class _Run:
         candidate = estimate.candidate.at(within_bounds(covariance, covariance.theta))
         optimizer: Any = self.settings.optimizer
         if not callable(optimizer):
-            return polish(self.search, task, replace(estimate, candidate=candidate))
+            estimate, rivals = replace(estimate, candidate=candidate), []
+            if self.settings.kernel is None and self.settings.compact:
+                rivals = smoother(self.search, estimate, self.fixed_noise)
+            return polish(self.search, task, estimate, rivals)
         problem = self._whole(task, layout, candidate, keep=True)
         start = problem.pack(candidate.covariance.theta)
         outcome = run_callable(optimizer, problem, start, problem.bounds)
