@@ -48,7 +48,8 @@ class SparseGPClassifier(ProgressMixin, ClassifierMixin, BaseEstimator):
         scale a column, plus a constant, under a weak prior that keeps the length scales from
         overfitting. A kernel's bounds always hold; its values are one start among several.
     n_inducing : int or "auto", default="auto"
-        The number of pseudo-points, M. There is at most one for each distinct row.
+        The number of pseudo-points, M. There is at most one for each distinct row. ``"auto"`` is
+        256, or fewer where small data needs fewer.
     selector : str, estimator or array of shape (M, n_features), default="auto"
         How to choose the pseudo-points: ``"greedy"``, ``"kmeans"``, ``"random"``, an estimator
         that sets ``inducing_points_`` or ``cluster_centers_``, or the points themselves. An
@@ -65,6 +66,7 @@ class SparseGPClassifier(ProgressMixin, ClassifierMixin, BaseEstimator):
         the log hyperparameters, then the pseudo-points if they are optimised.
     optimize_inducing : bool or "auto", default="auto"
         Whether to move the pseudo-points. ``"auto"`` moves them when the rows far outnumber them.
+        If ``n_inducing`` and ``selector`` are ``"auto"`` too, it moves only half, to save time.
     n_restarts_optimizer : int, default=0
         Further searches, from random hyperparameters.
     max_iter : int, default=1000

@@ -184,6 +184,25 @@ def test_moving_few_pseudo_points_helps():
     assert excess_loss(moved) < excess_loss(still) - 0.01
 
 
+def test_the_default_adds_its_unmoved_pseudo_points_after_the_search(monkeypatch):
+    monkeypatch.setattr(binary, "INDUCING", 30)
+    monkeypatch.setattr(binary, "_MOVING", 4)
+    X, y, _ = labelled(500)
+    model = default().fit(X, y)
+    # The selector saw the columns in units of the first stage's length scales.
+    units = model.inducing_points_ / model.selector_.inducing_points_
+    assert np.isclose(units, units[-1]).all(axis=1).tolist() == [False] * 4 + [True] * 26
+    assert model.n_inducing_ == 30
+    assert excess_loss(model) < excess_loss(default(n_inducing=4).fit(X, y))
+
+
+def test_small_data_takes_only_the_pseudo_points_that_it_needs():
+    X, y, _ = labelled(200)
+    trimmed, full = (default(n_inducing=count).fit(X, y) for count in ("auto", 200))
+    assert trimmed.n_inducing_ < 0.7 * full.n_inducing_
+    assert_allclose(trimmed.predict_proba(QUERIES), full.predict_proba(QUERIES), atol=0.01)
+
+
 def test_a_users_kernel_and_selector_are_respected_and_left_alone():
     kernel, selector = C(1.0, "fixed") * RBF(0.2, (0.1, 0.3)), GreedyVarianceSelector(6)
     model = default(kernel=kernel, selector=selector).fit(X, y)

@@ -130,6 +130,13 @@ def test_the_fixed_point_does_not_depend_on_the_first_sites():
     assert_allclose(found.m, problem()[0].posterior(x).m, atol=1e-7)
 
 
+@pytest.mark.parametrize("power", [0.0, 0.5, 1.0])
+@pytest.mark.parametrize("weight", [1.0, 1000.0, np.where(SIGNS > 0, 1000, 1e-4)])
+def test_sweeps_settle_where_the_labels_are_fitted_with_confidence(power, weight):
+    energy, x = problem(C(300.0) * RBF(2.0), power, weight)
+    assert propagate(energy.prior(x), power, energy.data, 1e-10)[1]
+
+
 def test_a_point_that_overflows_leaves_the_sites_usable():
     energy, x = problem()
     expected = energy.value(x)

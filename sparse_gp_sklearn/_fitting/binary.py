@@ -31,6 +31,8 @@ from .training import WarmStart
 
 POWER = 0.5
 INDUCING = 256
+#: Moving this many, and adding the rest afterwards, is nearly as accurate in half the time.
+_MOVING = 128
 #: The smoothness of the default kernel.
 NU = 2.5
 #: The first stage only finds the metric that the pseudo-points are chosen in, so it is small and
@@ -46,7 +48,6 @@ _ROWS_TO_MOVE = 4
 _SITE_SHARE = 0.1
 #: In nats: sweeps that change less than this are lost in rounding.
 _LEAST_TOLERANCE = 1e-12
-SELECTOR = "kmeans"
 #: A residual variance this far below the probit's own, which is one, has no effect.
 _NEGLIGIBLE = 3e-3
 
@@ -103,10 +104,16 @@ class _Run:
         self.count = settings.inducing_count(size, INDUCING)
         moves = size > _ROWS_TO_MOVE * self.count if is_auto(moves) else moves
         self.moves = bool(moves) and settings.optimizer is not None
+        ours = all(
+            map(is_auto, [settings.n_inducing, settings.selector, settings.optimize_inducing])
+        )
+        staged = isinstance(settings.optimizer, str)
+        #: How many of the pseudo-points take part in the search, if not all.
+        self.searched = _MOVING if self.moves and ours and staged else None
 
         scales, rng = Scales.of(data.rows), np.random.RandomState(seed)
         self.search = Search(engine, scales, settings.max_iter, settings.tol, report, rng)
-        most = size if callable(settings.optimizer) else max(_ROWS, _ROWS_EACH * self.count)
+        most = max(_ROWS, _ROWS_EACH * self.count) if staged else size
         self.sample = draw(data, most, rng)
         #: One for each stage that has run.
         self.outcomes: list[Outcome] = []
@@ -172,17 +179,13 @@ class _Run:
         """Our own choice comes from the sample, where a rare class has its share."""
         if not is_auto(self.settings.selector):
             return self._select(self.data, covariance, self.settings.selector, self.count)
-        if self.moves:
-            return self._select(self.sample, covariance, SELECTOR, self.count)
+        if self.moves or self.data.rows.size > _FIRST_ROWS:
+            return self._select(self.sample, covariance, "kmeans", self.count)
         tol = 0.0
-        if (
-            is_auto(self.settings.n_inducing)
-            and self.outcomes
-            and self.sample.rows.size <= _FIRST_ROWS
-        ):
+        if is_auto(self.settings.n_inducing) and self.outcomes:
             # The first stage saw every row, so its kernel tells how many points are enough.
-            tol = _NEGLIGIBLE / max(covariance.variance(self.sample.rows.X)[0].max(), 1.0)
-        return self._select(self.sample, covariance, GreedyVarianceSelector(tol=tol), self.count)
+            tol = _NEGLIGIBLE / max(covariance.variance(self.data.rows.X)[0].max(), 1.0)
+        return self._select(self.data, covariance, GreedyVarianceSelector(tol=tol), self.count)
 
     def optimise(
         self, covariance: Covariance, Z: HostArray
@@ -191,6 +194,7 @@ class _Run:
         free = len(covariance.theta) or self.moves
         if self.settings.optimizer is None or not free or self._interrupted:
             return covariance, Z, None
+        Z, spare = np.split(Z, [self.searched or len(Z)])
         problem, search = self._problem(self.sample, Z, self.moves), self.search
         outcomes = [self._climb("objective", problem, covariance.theta)]
         for _ in range(self.settings.n_restarts_optimizer):
@@ -201,7 +205,8 @@ class _Run:
         best = max(outcomes, key=lambda outcome: outcome.value)
         self.outcomes.append(best)
         theta, Z = problem.unpack(best.x)
-        return covariance.at(theta), Z, problem.posterior(best.x) if best.value > -np.inf else None
+        guess = problem.posterior(best.x) if best.value > -np.inf else None
+        return covariance.at(theta), np.vstack([Z, spare]), guess
 
     def condition(
         self, covariance: Covariance, Z: HostArray, guess: Posterior | None
@@ -209,10 +214,7 @@ class _Run:
         """Run the sweeps on all rows."""
         engine, rows = self.search.engine, self.data.rows
         chunks = engine.chunks(rows, np.arange(rows.size), len(Z), held=1)
+        tolerance = max(self.search.tol, _LEAST_TOLERANCE)
         with np.errstate(all="ignore"):
-            prior = (
-                Prior.build(covariance, engine.backend.asarray(Z)) if guess is None else guess.prior
-            )
-            return propagate(
-                prior, self.power, chunks, max(self.search.tol, _LEAST_TOLERANCE), guess
-            )
+            prior = Prior.build(covariance, engine.backend.asarray(Z))
+            return propagate(prior, self.power, chunks, tolerance, guess)
