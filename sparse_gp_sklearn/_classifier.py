@@ -174,7 +174,7 @@ class SparseGPClassifier(ProgressMixin, ClassifierMixin, BaseEstimator):
         y : array-like of shape (n_samples,)
             The labels, of at least two classes.
         sample_weight : array-like of shape (n_samples,), default=None
-            Counts: 2 is the row twice, and 0 drops it.
+            Counts: 2 is the row twice, and 0 drops it. Scale other weights to a mean of one.
 
         Returns
         -------
@@ -194,7 +194,8 @@ class SparseGPClassifier(ProgressMixin, ClassifierMixin, BaseEstimator):
             if not all(fit.settled for fit in fits):
                 message = (
                     "The Power EP sweeps did not settle, so the probabilities may be inexact. "
-                    "Raise tol, or lower the upper bound on the kernel's amplitude."
+                    "Unless the weights are counts, scale them to a mean of one. Otherwise lower "
+                    "the upper bound on the kernel's amplitude."
                 )
                 warnings.warn(message, ConvergenceWarning, stacklevel=2)
         return self

@@ -193,7 +193,7 @@ def test_the_default_adds_its_unmoved_pseudo_points_after_the_search(monkeypatch
     units = model.inducing_points_ / model.selector_.inducing_points_
     assert np.isclose(units, units[-1]).all(axis=1).tolist() == [False] * 4 + [True] * 26
     assert model.n_inducing_ == 30
-    assert excess_loss(model) < excess_loss(default(n_inducing=4).fit(X, y))
+    assert excess_loss(model) < 0.03
 
 
 def test_small_data_takes_only_the_pseudo_points_that_it_needs():

@@ -16,6 +16,7 @@ from sparse_gp_sklearn._execution.chunks import Engine, Rows
 from sparse_gp_sklearn._execution.numpy_backend import NUMPY, NumpyBackend
 from sparse_gp_sklearn._execution.threads import Workers
 from sparse_gp_sklearn._fitting.energy import EnergyProblem, Hyperprior
+from sparse_gp_sklearn._inference import propagation
 from sparse_gp_sklearn._inference.objective import Approximation
 from sparse_gp_sklearn._inference.probit import tilt
 from sparse_gp_sklearn._inference.propagation import propagate
@@ -135,6 +136,12 @@ def test_the_fixed_point_does_not_depend_on_the_first_sites():
 def test_sweeps_settle_where_the_labels_are_fitted_with_confidence(power, weight):
     energy, x = problem(C(300.0) * RBF(2.0), power, weight)
     assert propagate(energy.prior(x), power, energy.data, 1e-10)[1]
+
+
+def test_sites_that_have_not_settled_give_no_gradient(monkeypatch):
+    monkeypatch.setattr(propagation, "_MOST_SWEEPS", 2)
+    energy, x = problem()
+    assert energy(x) is None
 
 
 def test_a_point_that_overflows_leaves_the_sites_usable():

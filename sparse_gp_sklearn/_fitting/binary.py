@@ -31,16 +31,17 @@ from .training import WarmStart
 
 POWER = 0.5
 INDUCING = 256
-#: Moving this many, and adding the rest afterwards, is nearly as accurate in half the time.
+#: Moving this many, and adding the rest afterwards, is nearly as accurate and much faster.
 _MOVING = 128
 #: The smoothness of the default kernel.
 NU = 2.5
-#: The first stage only finds the metric that the pseudo-points are chosen in, so it is small and
-#: stops at a multiple of the tolerance.
-_FIRST_ROWS, _FIRST_INDUCING, _FIRST_SLACK = 1024, 64, 5.0
+#: The stages before and after the main one stop at this multiple of the tolerance.
+_SLACK = 5.0
+#: The first stage is small, since it only finds the metric that the pseudo-points are chosen in.
+_FIRST_ROWS, _FIRST_INDUCING = 1024, 64
 #: The overall length scales that it tries, relative to the typical distance between rows.
 _FACTORS = (1.0, 0.3, 0.1)
-#: Rows in the second stage: this many, or enough for each pseudo-point.
+#: Rows in the later stages: this many, or enough for each pseudo-point.
 _ROWS, _ROWS_EACH = 8192, 32
 #: With fewer rows for each pseudo-point, moving them costs much and gains nothing.
 _ROWS_TO_MOVE = 4
@@ -87,7 +88,7 @@ def fit_binary(
         run.power,
         run.moves,
         max((outcome.n_iter for outcome in run.outcomes), default=0),
-        run.outcomes[-1].status if run.outcomes else Status.CONVERGED,
+        max((outcome.status for outcome in run.outcomes), default=Status.CONVERGED),
         settled,
     )
 
@@ -117,6 +118,8 @@ class _Run:
         self.sample = draw(data, most, rng)
         #: One for each stage that has run.
         self.outcomes: list[Outcome] = []
+        #: The curvature in theta for one row, which each stage learns and hands to the next.
+        self.information: HostArray | None = None
 
         self.template: Kernel = settings.kernel
         if settings.kernel is None:
@@ -148,10 +151,13 @@ class _Run:
         if problem.moves:
             steps = step_sizes(problem, theta)
             return lbfgs(problem, x, problem.bounds, stopping, steps, problem.size)
-        # The curvature is learned on the way, from that of the first stage if there was one.
-        known = self.outcomes[-1].information if self.outcomes else None
-        information = np.eye(len(x)) if known is None else known
-        return trust_region(problem, x, problem.bounds, stopping, information)
+        information = np.eye(len(x))
+        if self.information is not None:
+            information = self.information * problem.size
+        outcome = trust_region(problem, x, problem.bounds, stopping, information)
+        if outcome.information is not None:
+            self.information = outcome.information / problem.size
+        return outcome
 
     @property
     def _interrupted(self) -> bool:
@@ -171,7 +177,7 @@ class _Run:
         thetas = [data_driven(start, scales, factor) for factor in _FACTORS]
         if self.settings.kernel is not None:
             thetas.append(within_bounds(start, start.theta))
-        outcome = self._climb("sample", problem, max(thetas, key=problem.value), _FIRST_SLACK)
+        outcome = self._climb("sample", problem, max(thetas, key=problem.value), _SLACK)
         self.outcomes.append(outcome)
         return start.at(outcome.x)
 
@@ -205,8 +211,13 @@ class _Run:
         best = max(outcomes, key=lambda outcome: outcome.value)
         self.outcomes.append(best)
         theta, Z = problem.unpack(best.x)
-        guess = problem.posterior(best.x) if best.value > -np.inf else None
-        return covariance.at(theta), np.vstack([Z, spare]), guess
+        Z = np.vstack([Z, spare])
+        if len(spare) and not self._interrupted:
+            # More points can follow shorter length scales.
+            problem = self._problem(self.sample, Z)
+            self.outcomes.append(best := self._climb("kernel", problem, theta, _SLACK))
+            theta = best.x
+        return covariance.at(theta), Z, problem.posterior(best.x) if best.value > -np.inf else None
 
     def condition(
         self, covariance: Covariance, Z: HostArray, guess: Posterior | None

@@ -24,6 +24,8 @@ from .probit import tilt
 
 #: Sweeps settle in under ten on most data, and in a few dozen on separable classes.
 _MOST_SWEEPS = 300
+#: In nats: sweeps that change less have settled, even if rounding bars a lower tolerance.
+_SETTLED = 1e-6
 
 
 class _Projected(NamedTuple):
@@ -189,19 +191,21 @@ def propagate(
                 prior, data.sum(partial(_mix, prior, power, for_gradient, shares))
             )
         posterior = Posterior.build(prior, data.sum(partial(sweep, old, damping.step)))
-        if settled := damping.observe(old, posterior) <= tolerance:
+        if (change := damping.observe(old, posterior)) <= tolerance:
             break
     # The last sweep's terms belong to the posterior that it was given. The energy is stationary
     # in the sites, so one sweep's lag costs it no more than the tolerance.
     energy = old.value + float(posterior.sums.value - old.sums.value)
     sums = posterior.sums._replace(value=posterior.sums.value + energy - posterior.value)
-    return replace(posterior, sums=sums, value=energy), settled
+    return replace(posterior, sums=sums, value=energy), change <= max(tolerance, _SETTLED)
 
 
 def evaluate_energy(prior: Prior, power: float, data: Chunked, tolerance: float) -> Evaluated:
     """The energy at the sites' fixed point, and its gradient."""
     backend = prior.backend
-    posterior, _ = propagate(prior, power, data, tolerance, for_gradient=True)
+    posterior, settled = propagate(prior, power, data, tolerance, for_gradient=True)
+    if not settled:  # the gradient holds only at a fixed point, so a search must step back
+        raise np.linalg.LinAlgError("The Power EP sweeps did not settle.")
     A_inv = posterior.A_inv()
     gradient, V_Kbb_bar_V = data.sum(partial(_derivatives, posterior, A_inv, power))
     # As in regression, Σ V_barᵀ V = m mᵀ + A⁻¹ − I − 2 Σ Vᵀ Kbb_bar V.
