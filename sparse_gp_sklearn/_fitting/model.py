@@ -71,6 +71,8 @@ class Model:
     block_names: HostArray | None = None
     #: After an update: the rows and the largest block when the blocks were last laid out.
     settled: tuple[int, int] | None = None
+    #: The rows that the kernel's search converged on, and the objective for each.
+    searched: tuple[int, float] | None = None
 
     @cached_property
     def rule(self) -> Rule:
@@ -107,6 +109,7 @@ class Model:
             "partition": self.partition and dict(vars(self.partition)),
             "block_names": self.block_names,
             "settled": self.settled,
+            "searched": self.searched,
         }
 
     @classmethod
@@ -126,4 +129,5 @@ class Model:
             state["partition"] and Partition(**state["partition"]),
             state["block_names"],
             state["settled"],
+            state["searched"],
         )

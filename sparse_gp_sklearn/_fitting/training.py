@@ -26,12 +26,19 @@ from .settings import Plan, Settings, check_block_size
 from .sizes import enough_neighbors, select_automatically
 from .starts import Candidate, Scales, default_signal, random_start, within_bounds
 
+#: A warm start has nothing to search for while the rows have grown by at most this share, and
+#: the earlier kernel gives them the earlier objective to within this many nats a row.
+_FEW_NEW_ROWS = 0.01
+_SAME_OBJECTIVE = 0.01
+
 
 class WarmStart(NamedTuple):
     """Where an earlier fit with the same kernel and noise settings ended."""
 
     kernel: Kernel
     Z: HostArray
+    model: Model | None = None
+    selector: Any = None
 
 
 class Layout(NamedTuple):
@@ -83,10 +90,16 @@ def train(
     run = _Run(settings, plan, data, search, fixed_noise, int(rng.randint(2**31 - 1)), all_rows)
 
     estimates = run.first_estimates(warm)
-    layout = run.lay_out(estimates[0].candidate, warm)
-    estimate, layout = run.optimise(estimates, layout)
+    estimate = estimates[0]
+    if resumed := warm and run.resume(estimate.candidate, warm, target):
+        model, layout = resumed
+    else:
+        estimate, layout = run.optimise(estimates, run.lay_out(estimate.candidate, warm))
+        model = run.condition(estimate.candidate, layout, target)
+        if estimate.n_iter and estimate.status is Status.CONVERGED and all_rows is None:
+            model = replace(model, searched=(rows.size, model.posterior.value / rows.size))
     return Trained(
-        run.condition(estimate.candidate, layout, target),
+        model,
         plan,
         layout.selection,
         run.largest_block(layout),
@@ -147,6 +160,28 @@ class _Run:
         if warm is not None and plan.optimize_inducing and warm.Z.shape == selection.Z.shape:
             selection = selection._replace(Z=warm.Z)
         return self._partition(parts, selection)
+
+    def resume(
+        self, candidate: Candidate, warm: WarmStart, target: TargetScale
+    ) -> tuple[Model, Layout] | None:
+        """The earlier kernel and pseudo-points on these rows, if a few new ones changed nothing."""
+        settings, earlier, n = self.settings, warm.model, self.data.rows.size
+        if earlier is None or earlier.searched is None or self.all_rows is not None:
+            return None
+        size, value = earlier.searched
+        same_points = is_auto(settings.selector) and settings.n_inducing in ("auto", len(warm.Z))
+        same_search = isinstance(settings.optimizer, str) and not settings.n_restarts_optimizer
+        if not (same_points and same_search and size < n <= size * (1 + _FEW_NEW_ROWS)):
+            return None
+        if is_auto(settings.n_neighbors) and earlier.prediction == "neighbors":
+            settings = replace(settings, n_neighbors=earlier.n_neighbors)
+        plan = replace(self.plan, n_neighbors=settings.resolve(n, 1).n_neighbors)
+        run = replace(self, settings=settings, plan=plan)
+        layout = run._partition(self._parts(candidate), Selection(warm.Z, warm.selector))
+        model = run.condition(candidate, layout, target)
+        if abs(model.posterior.value / n - value) > _SAME_OBJECTIVE:
+            return None
+        return replace(model, searched=earlier.searched), layout
 
     def _partition(self, parts: Parts, selection: Selection) -> Layout:
         if self.data.labels is not None:
