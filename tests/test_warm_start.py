@@ -12,7 +12,6 @@ from sparse_gp_sklearn._fitting.training import WarmStart, train
 
 from .support import KERNELS, surface
 
-
 X, y = surface(420)
 
 

@@ -22,8 +22,8 @@ _LEVELS = np.arange(1, 100) / 100
 class CalibrationDisplay(Display):
     """The share of targets inside each central interval, against the share that it claims.
 
-    A curve below the diagonal means that the error bars are too narrow. At each level, an honest model
-    lies in the grey band 95% of the time, if the rows are independent.
+    A curve below the diagonal means that the error bars are too narrow. At each level, an honest
+    model lies in the grey band 95% of the time, if the rows are independent.
 
     Parameters
     ----------
