@@ -1,5 +1,7 @@
 """Sphinx settings. Build with ``sphinx-build -W doc doc/_build``."""
 
+from sphinx_gallery.sorting import ExplicitOrder
+
 import sparse_gp_sklearn
 
 project = "sparse_gp_sklearn"
@@ -13,6 +15,8 @@ extensions = [
 ]
 exclude_patterns = ["_build", "_templates"]
 templates_path = ["_templates"]
+# Quotes in parameter types are Python's.
+smartquotes = False
 
 autodoc_default_options = {"member-order": "bysource"}
 autodoc_typehints = "none"
@@ -23,7 +27,7 @@ sphinx_gallery_conf = {
     "gallery_dirs": "gallery",
     # The other scripts start processes, so they are shown and not run.
     "filename_pattern": r"(plot_\w+|quick_start)\.py",
-    "within_subsection_order": "FileNameSortKey",
+    "within_subsection_order": ExplicitOrder(["quick_start.py", "*", "dask_cluster.py"]),
     "abort_on_example_error": True,
     "capture_repr": (),
     "download_all_examples": False,
@@ -38,7 +42,8 @@ html_theme_options = {
     "footer_start": [],
     "footer_end": [],
     # Elsewhere the room goes to formulas and code.
-    "secondary_sidebar_items": {"**": [], "generated/*": ["page-toc"]},
+    "secondary_sidebar_items": {"generated/*": ["page-toc"]},
+    "show_toc_level": 2,
 }
 
 

@@ -1,6 +1,7 @@
 """The snippets in the manual and the README run, and print what they claim."""
 
 import doctest
+import importlib
 from pathlib import Path
 
 import pytest
@@ -30,3 +31,11 @@ def test_snippets(page, tmp_path, monkeypatch):
             pytest.skip(f"needs {missing.name}")
         error.add_note(f"{page}:{failure.example.lineno + 1}")
         raise error from None
+
+
+def test_every_public_name_is_on_the_api_page():
+    files = (ROOT / "sparse_gp_sklearn").glob("[!_]*.py")
+    modules = ["sparse_gp_sklearn", *(f"sparse_gp_sklearn.{file.stem}" for file in files)]
+    public = {name for module in modules for name in importlib.import_module(module).__all__}
+    listed = {line.strip() for line in (ROOT / "doc" / "api.rst").read_text().splitlines()}
+    assert public - listed == set()
