@@ -121,7 +121,7 @@ def table() -> dict[str, Row]:
         "greedy": fitting(Regressor(selector="greedy")),
         "blocks-of-4": fitting(Regressor(block_size=4)),
         "ragged-blocks": fitting(Regressor(), blocks=ragged),
-        "compact": fitting(Regressor(block_size=1)),
+        "compact": fitting(Regressor(block_size=1, n_inducing=64)),
         "tight": fitting(Regressor(objective="tight")),
         "200-features": fitting(Regressor(), columns=200),
         "20-targets": fitting(Regressor(), y=twenty),

@@ -15,7 +15,7 @@ from joblib import Parallel, delayed
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.gaussian_process.kernels import RBF
 
-import sparse_gp_sklearn
+from sparse_gp_sklearn import SparseGPClassifier, SparseGPRegressor
 
 #: Each method's settings, its number of blocks, and the published RMSE and log density at M = 256.
 TABLE = {
@@ -44,10 +44,10 @@ def evaluate(folder: str, name: str, most_rows: int, seed: int, **settings) -> R
     # Like the papers, these studies give every search the same budget of iterations.
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         if name in CLASSIFICATION:
-            model = sparse_gp_sklearn.SparseGPClassifier(kernel, **settings).fit(X, y)
+            model = SparseGPClassifier(kernel, **settings).fit(X, y)
             truth = model.predict_proba(X_test)[y_test[:, None] == model.classes_]
             return {"error": float(np.mean(truth < 0.5)), "log_loss": -float(np.log(truth).mean())}
-        model = sparse_gp_sklearn.SparseGPRegressor(kernel, prediction="inducing", **settings)
+        model = SparseGPRegressor(kernel, prediction="inducing", **settings)
         return scores(y_test, *model.fit(X, y).predict(X_test, return_std=True), y.std())
 
 

@@ -105,8 +105,8 @@ def test_published_table(run, load, data):
 
 def test_power_study(run, data, tmp_path):
     path = tmp_path / "powers.png"
-    records = run("published", "--tiny", data, "powers", "--data", "yacht", "--plot", path)
-    assert [r["wins"] for r in records if "wins" in r] == ["rmse", "nlpd"]
+    records = run("published", "--tiny", data, "powers", "--data", "yacht", "crabs", "--plot", path)
+    assert [r["wins"] for r in records if "wins" in r] == ["rmse", "nlpd", "error", "log_loss"]
     assert path.stat().st_size > 1000
 
 
