@@ -196,6 +196,15 @@ def test_the_default_adds_its_unmoved_pseudo_points_after_the_search(monkeypatch
     assert excess_loss(model) < 0.03
 
 
+def test_a_kernel_with_nothing_free_still_moves_its_pseudo_points(monkeypatch):
+    monkeypatch.setattr(binary, "INDUCING", 6)
+    monkeypatch.setattr(binary, "_MOVING", 4)
+    kernel = C(4.0, "fixed") * RBF(1.0, "fixed")
+    moved, still = (default(kernel=kernel, optimize_inducing=m).fit(X, y) for m in ("auto", False))
+    assert moved.kernel_ == kernel
+    assert moved.log_marginal_likelihood_value_ > still.log_marginal_likelihood_value_
+
+
 def test_small_data_takes_only_the_pseudo_points_that_it_needs():
     X, y, _ = labelled(200)
     trimmed, full = (default(n_inducing=count).fit(X, y) for count in ("auto", 200))

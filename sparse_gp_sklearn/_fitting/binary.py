@@ -33,7 +33,7 @@ POWER = 0.5
 INDUCING = 256
 #: Moving this many, and adding the rest afterwards, is nearly as accurate and much faster.
 _MOVING = 128
-#: The smoothness of the default kernel.
+#: The smoothness of the default kernel. Labels say little about it, so it is not searched.
 NU = 2.5
 #: The stages before and after the main one stop at this multiple of the tolerance.
 _SLACK = 5.0
@@ -43,7 +43,7 @@ _FIRST_ROWS, _FIRST_INDUCING = 1024, 64
 _FACTORS = (1.0, 0.3, 0.1)
 #: Rows in the later stages: this many, or enough for each pseudo-point.
 _ROWS, _ROWS_EACH = 8192, 32
-#: With fewer rows for each pseudo-point, moving them costs much and gains nothing.
+#: With fewer rows for each pseudo-point, they cover the rows well enough where they are.
 _ROWS_TO_MOVE = 4
 #: Unsettled sites may put this share of the search's tolerance into the energy.
 _SITE_SHARE = 0.1
