@@ -10,12 +10,13 @@ from __future__ import annotations
 import argparse
 import tempfile
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor, wait
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 from gradient import measure_peer
-from harness import Record, command_line, isolated, peak_megabytes, scores, show, synthetic, timed
+from harness import Record, command_line, isolated, scores, show, synthetic, timed
 from libraries import Case, disagreement, fit_ours
 
 from sparse_gp_sklearn import SparseGPRegressor
@@ -32,12 +33,18 @@ def fit_and_score(model: SparseGPRegressor, X, y, n_queries: int = 10_000) -> Re
     return {**scores(y_test, mean, std, 1.0), "fit": fit_seconds, "predict": predict_seconds}
 
 
-def fit_mapped(folder: str) -> Record:
+def fit_mapped(folder: str, n_inducing: int) -> Record:
     X = np.memmap(Path(folder, "X"), mode="r", dtype=float).reshape(-1, COLUMNS)
     y = np.memmap(Path(folder, "y"), mode="r", dtype=float)
-    record = fit_and_score(SparseGPRegressor(prediction="inducing", random_state=0), X, y)
-    # Every mapped page has been read, and counts as resident unless memory is short.
-    return {**record, "beyond_X_mb": peak_megabytes() - X.nbytes / 2**20}
+    model = SparseGPRegressor(prediction="inducing", n_inducing=n_inducing, random_state=0)
+    # The peak that Linux records includes whichever pages of the file happen to be resident.
+    kilobytes = 0
+    with ThreadPoolExecutor(1) as pool:
+        job = pool.submit(fit_and_score, model, X, y)
+        while wait([job], timeout=0.01).not_done:
+            status = Path("/proc/self/status").read_text()
+            kilobytes = max(kilobytes, int(status.split("RssAnon:")[1].split()[0]))
+    return {"M": model.n_inducing_, **job.result(), "beyond_files_mb": kilobytes / 1024}
 
 
 def memmap(args: argparse.Namespace) -> None:
@@ -48,7 +55,7 @@ def memmap(args: argparse.Namespace) -> None:
                 X, y = synthetic(min(PIECE, n - start), COLUMNS, seed=start)
                 X.tofile(X_file)
                 y.tofile(y_file)
-        show({"engine": "memmap", "rows": n, **isolated(fit_mapped, folder)})
+        show({"engine": "memmap", "rows": n, **isolated(fit_mapped, folder, args.inducing)})
 
 
 def seconds(repeats: int, call: Callable[[], object]) -> Record:
@@ -141,10 +148,11 @@ def main() -> None:
     parser.add_argument("parts", nargs="+", choices=parts)
     parser.add_argument("--size", type=float, default=1.0, help="multiplies every number of rows")
     parser.add_argument("--repeats", type=int, default=3, help="timings to take the median of")
+    parser.add_argument("--inducing", type=int, default=256, help="M in the memmap part")
     parser.add_argument("--device", default="cuda", help="'cpu' tries the gpu part with no GPU")
     args = parser.parse_args()
     if args.tiny:
-        args.size, args.repeats = 0.002, 1
+        args.size, args.repeats, args.inducing = 0.001, 1, 8
     # Dask goes last, since it leaves thread limits in the environment of later processes.
     for part in filter(args.parts.__contains__, parts):
         parts[part](args)

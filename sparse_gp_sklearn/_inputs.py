@@ -59,20 +59,19 @@ def read_training(estimator: Any, settings: Settings, engine: Engine, **given: A
     X, y = given["X"], given["y"]
     if is_dask(X):
         return _read_dask(estimator, settings, given)
-    if mapped := _is_mapped(X):
+    if _is_mapped(X) and _is_sampled(settings, len(X)):
         validate_data(estimator, X, y, skip_check_array=True)
-    if not (mapped and _is_sampled(settings, len(X))):
-        mapped = False
-        X, y = validate_data(estimator, X, y, dtype=np.float64, multi_output=True, y_numeric=True)
-        given |= {"X": X, "y": y}
-        # A partitioner that can see all the rows at once cuts better blocks.
-        if not _is_sampled(settings, len(X)) or _fits_partitioner(settings, given):
-            data = merge_rows(**given)
-            target = _target_scale(settings, given, data.rows)
-            return Source(settings, target.normalise(data), target)
-    slices = _slices(given, engine)
-    whole = slices if mapped else Resident([(0, given)], engine).map(read_partition).keep()
-    return _sampled(settings, given, slices, whole)
+        slices = _slices(given, engine)
+        return _sampled(settings, given, slices, slices)
+    X, y = validate_data(estimator, X, y, dtype=np.float64, multi_output=True, y_numeric=True)
+    given |= {"X": X, "y": y}
+    # A partitioner that can see all the rows at once cuts better blocks.
+    if _is_sampled(settings, len(X)) and not _fits_partitioner(settings, given):
+        whole = Resident([(0, given)], engine).map(read_partition).keep()
+        return _sampled(settings, given, _slices(given, engine), whole)
+    data = merge_rows(**given)
+    target = _target_scale(settings, given, data.rows)
+    return Source(settings, target.normalise(data), target)
 
 
 def _sample_size(settings: Settings) -> int:

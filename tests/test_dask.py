@@ -83,6 +83,7 @@ def test_a_filtered_dataframe_gives_an_ordinary_model(cluster, monkeypatch):
     assert_allclose(model.log_marginal_likelihood_value_, expected.log_marginal_likelihood_value_)
     found = dask.compute(*model.predict(lazy_queries, return_std=True))
     assert_allclose(found, expected.predict(queries, return_std=True), atol=1e-9)
+    assert model.score(lazy_queries, found[0]) == pytest.approx(1)
     stored = pickle.dumps(model)
     assert b"dask" not in stored
     assert_allclose(pickle.loads(stored).predict(queries), found[0], atol=1e-9)
@@ -197,6 +198,12 @@ def test_predictions_are_lazy_and_outlive_a_refit(cluster, rule):
 def test_what_cannot_work_gets_a_clear_error(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_a_device_cannot_fit_a_collection():
+    pytest.importorskip("array_api_compat.torch")
+    with pytest.raises(ValueError, match="Use device=None"):
+        fixed(device="cpu").fit(lazy(X), y)
 
 
 # Last, so that no other test waits for the worker to restart.
