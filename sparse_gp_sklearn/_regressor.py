@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
 from sklearn.gaussian_process.kernels import Kernel
+from sklearn.metrics import r2_score
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
@@ -326,6 +327,26 @@ class SparseGPRegressor(
         moments = map_queries(self, X, function, (1 + bool(return_std), len(scale)))
         mean = per_target(moments[:, 0] * scale + shift)
         return (mean, per_target(moments[:, 1] * scale)) if return_std else mean
+
+    def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        """Measure the coefficient of determination, R², of the predictive mean.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_queries, n_features)
+            The queries. The predictions for a Dask collection are gathered in memory.
+        y : array-like of shape (n_queries,) or (n_queries, n_targets)
+            The true targets.
+        sample_weight : array-like of shape (n_queries,), default=None
+            The weight of each query.
+
+        Returns
+        -------
+        score : float
+            R², averaged over the targets.
+        """
+        # r2_score cannot take a lazy array of unknown length.
+        return float(r2_score(y, np.asarray(self.predict(X)), sample_weight=sample_weight))
 
     def _joint(self, queries: HostArray, include_noise: bool) -> tuple[HostArray, HostArray]:
         with self._engine() as engine:

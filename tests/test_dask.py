@@ -3,6 +3,9 @@
 import os
 import pickle
 import platform
+import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -198,6 +201,14 @@ def test_predictions_are_lazy_and_outlive_a_refit(cluster, rule):
 def test_what_cannot_work_gets_a_clear_error(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_a_fit_needs_no_import_of_distributed():
+    script = (
+        "import dask.array as da; from tests.engine_support import X, fixed, y; "
+        "fixed().fit(da.from_array(X, chunks=300), y)"
+    )
+    subprocess.run([sys.executable, "-c", script], cwd=Path(__file__).parents[1], check=True)
 
 
 def test_a_device_cannot_fit_a_collection():

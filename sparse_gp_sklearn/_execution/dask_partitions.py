@@ -23,7 +23,12 @@ from .threads import Workers, open_workers
 #: Results that one task combines: a shallow tree, in which no worker holds many at once.
 _FAN_IN = 8
 #: A graph holds a few M x M matrices, once. Dask would warn of their size at every evaluation.
-_LARGE_GRAPHS = {"distributed.admin.large-graph-warning-threshold": "1 TB"}
+_GRAPH_LIMIT = "distributed.admin.large-graph-warning-threshold"
+
+
+def _large_graphs() -> Any:
+    # The key appears when distributed is imported. Setting it earlier would erase its siblings.
+    return dask.config.set({_GRAPH_LIMIT: "1 TB"} if dask.config.get(_GRAPH_LIMIT, None) else {})
 
 
 def _run(steps: Sequence[Step], errors: Any, item: Any) -> Any:
@@ -47,14 +52,14 @@ class DaskPartitions(Partitions):
         return list(map(dask.delayed(partial(_run, self.steps, np.geterr())), self.items))
 
     def keep(self) -> Self:
-        with dask.config.set(_LARGE_GRAPHS):
+        with _large_graphs():
             return replace(self, items=dask.persist(*self._tasks()), steps=())
 
     def reduce(self, combine: Combine) -> Any:
         tasks, join = self._tasks(), dask.delayed(partial(_combine, combine, np.geterr()))
         while len(tasks) > 1:
             tasks = [join(*tasks[span]) for span in spans(len(tasks), _FAN_IN)]
-        with dask.config.set(_LARGE_GRAPHS):
+        with _large_graphs():
             return tasks[0].compute()
 
 
