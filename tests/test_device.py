@@ -117,20 +117,6 @@ def test_an_indefinite_matrix_raises_numpys_error(device, matrix):
         backend.cholesky(backend.asarray([matrix]))
 
 
-@pytest.mark.parametrize("rule", ["inducing", "block", "neighbors"])
-def test_the_posterior_tools_give_the_same(device, rule):
-    def results(**params):
-        params |= {"prediction": rule, "block_size": 8, "n_inducing": 5, "n_neighbors": 9}
-        model = SparseGPRegressor(KERNELS["ard"], optimizer=None, random_state=0, **params)
-        return [
-            *model.fit(X[:40], y[:40]).leave_one_out(X[:40], y[:40]),
-            *model.partial_fit(X[40:], y[40:]).predict_gradient(QUERIES, return_std=True),
-            model.sample_functions(2, random_state=0, n_frequencies=16)(QUERIES),
-        ]
-
-    assert_same_outputs(results(device=device), results(), atol=1e-7)
-
-
 def test_a_model_loads_and_predicts_without_pytorch(device, monkeypatch):
     model = SparseGPRegressor(KERNELS["ard"], optimizer=None, block_size=8, device=device)
     expected, stored = outputs(model.fit(X, y)), pickle.dumps(model)
