@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, replace
 from enum import IntEnum
 
@@ -9,12 +10,13 @@ import numpy as np
 
 from .._execution.backend import Array, HostArray, backend_of
 from .._execution.chunks import spans
-from .nodes import Arguments, Evaluation, Leaf, Node, One
+from .nodes import Arguments, Evaluation, Leaf, Node
 from .radial import Radial, SquaredExponential
 
 #: A triangle is evaluated in strips of rows: more of them skip more, but each has an overhead.
 _STRIP = 40
 _MOST_STRIPS = 8
+_WORTH_STRIPS = 2**16
 
 
 class Role(IntEnum):
@@ -70,7 +72,9 @@ class Covariance:
     def _evaluate(self, node: Node, X: Array, Z: Array | None, inputs: bool) -> Evaluation:
         at = Arguments(backend_of(X), self.theta, X, Z, inputs)
         shape = (*X.shape[:-1], *(() if Z is None else Z.shape[-2:-1]))
-        K, pullback = (One() if 0 in shape else node)(at)
+        if 0 in shape:
+            return at.backend.zeros(*shape), lambda K_bar: at.blank()
+        K, pullback = node(at)
         # A leaf's pullback needs its values intact, and a constant's are not yet an array.
         if isinstance(node, Leaf) or tuple(K.shape) != shape:
             K = K + at.backend.zeros(*shape)
@@ -91,7 +95,7 @@ class Covariance:
     def lower(self, X: Array) -> Array:
         """The lower triangles of :meth:`within`, for little over half the work and no pullback."""
         n = X.shape[-2]
-        if n <= _STRIP:
+        if n <= _STRIP or math.prod(X.shape[:-1]) * n < _WORTH_STRIPS:
             return self.within(X)[0]
         K = backend_of(X).zeros(*X.shape[:-1], n)
         for strip in spans(n, max(_STRIP, n // _MOST_STRIPS)):

@@ -110,12 +110,12 @@ class Radial(Leaf):
         return K, pullback
 
 
-def decay(backend: Backend, x: Array, most: float = _MOST_DECAY) -> Array:
+def decay(backend: Backend, x: Array, most: float = _MOST_DECAY, in_place: bool = False) -> Array:
     """``exp(−x)``. It caps ``x`` in place."""
     xp = backend.xp
     if float(xp.max(x)) > most:
         xp.clip(x, None, most, out=x)
-    out = -x
+    out = xp.negative(x, out=x) if in_place else -x
     return xp.exp(out, out=out)
 
 
@@ -125,7 +125,7 @@ class SquaredExponential(Radial):
     stretch = 0.5
 
     def profile(self, at: Arguments, s: Array) -> Profile:
-        K = decay(at.backend, s)
+        K = decay(at.backend, s, in_place=True)
         return Profile(K, lambda: K, 2.0)
 
 

@@ -91,8 +91,11 @@ class Backend(ABC):
         """The symmetric ``out − V Vᵀ``."""
 
     @abstractmethod
-    def gram(self, V: Array, middle: Array | None = None) -> Array:
-        """The symmetric ``Vᵀ middle V``, summed over the batch. ``middle`` is full."""
+    def gram(self, V: Array, middle: Array | None = None, middle_V: Array | None = None) -> Array:
+        """The symmetric ``Vᵀ middle V``, summed over the batch.
+
+        ``middle`` is full. ``middle_V`` is its product with V, if the caller has that already.
+        """
 
     def shifted_cholesky(self, A: Array, shift: Array, scale: Array, factor: float = 1.0) -> Array:
         """The Cholesky factor of ``factor A + diag(shift)``, with jitter only if it needs some.

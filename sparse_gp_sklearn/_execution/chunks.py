@@ -14,6 +14,10 @@ from .threads import Workers, total
 
 Result = TypeVar("Result")
 
+#: Chunks of single rows grow by up to this factor, while enough remain to share among threads.
+_MOST_GROWTH = 3
+_ENOUGH_CHUNKS = 24
+
 
 class Rows(NamedTuple):
     """Distinct training rows, along one leading axis or two (block, row in block)."""
@@ -86,6 +90,8 @@ def stacked_blocks(labels: HostArray, n_inducing: int, elements: int) -> Iterato
         # Fewer than M rows would not repay the M x M sum that each chunk returns.
         most_rows = max(elements // (n_inducing + size), n_inducing)
         first = starts[sizes == size]
+        if size == 1:  # nearly all their time is in products, which gain from length
+            most_rows *= int(np.clip(len(first) // (_ENOUGH_CHUNKS * most_rows), 1, _MOST_GROWTH))
         for span in spans(len(first), round(most_rows / size)):
             yield order[first[span, None] + np.arange(size)]
 

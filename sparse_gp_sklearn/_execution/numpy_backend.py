@@ -128,11 +128,11 @@ class NumpyBackend(Backend):
             call("dsyrk", b"U", b"T", n, k, -1.0, V, k, 1.0, out, n)
         return out
 
-    def gram(self, V: Array, middle: Array | None = None) -> Array:
+    def gram(self, V: Array, middle: Array | None = None, middle_V: Array | None = None) -> Array:
         if middle is None:
             terms = [(1.0, _flat(V))]
         elif middle.shape[-1] > 1:
-            return _flat(V).T @ _flat(middle @ V)
+            return _flat(V).T @ _flat(middle @ V if middle_V is None else middle_V)
         else:  # syrk does half a product's work, but takes rows of one sign at a time
             terms = []
             for sign in (1.0, -1.0):

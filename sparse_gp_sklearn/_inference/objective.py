@@ -70,7 +70,8 @@ class _Shared(NamedTuple):
 
 class _Derivatives(NamedTuple):
     gradient: Gradient
-    V_Kbb_bar_V: Array
+    #: ``−2 Σ Vᵀ Kbb_bar V``.
+    local: Array
 
 
 class _Independent(NamedTuple):
@@ -162,19 +163,21 @@ class Blocks:
             S_bar += weight * backend.dot(inverse, backend.mirror(D)) / self.S
 
         if approximation.ignores_blocks:
-            Kfu_bar, V_Kbb_bar_V = backend.add_product(G, beta, shared.mean_weights), 0.0
+            Kfu_bar, local = backend.add_product(G, beta, shared.mean_weights), 0.0
         else:
+            middle = -2.0 * Kbb_bar
+            middle_V = backend.matmul(middle, V)
             V_bar = backend.add_product(G, beta, shared.m.mT)
-            V_bar = backend.add_product(V_bar, Kbb_bar, V, -2.0)
+            V_bar += middle_V
             Kfu_bar = backend.times_lower(V_bar, self.prior.Luu_inv)
-            V_Kbb_bar_V = backend.gram(V, Kbb_bar)
+            local = backend.gram(V, middle, middle_V)
 
         extra = self.rows.scatter / self.noise - n_targets * (self.rows.weight - 1.0)
         noise_bar = S_bar / self.rows.weight + 0.5 * extra / self.noise
         backend.diagonal(Kbb_bar)[...] += NOISE_FLOOR * noise_bar * self.at_floor
         theta_bar, Z_bar = self.projection.gradient(Kfu_bar, Kbb_bar)
         theta_bar += self.noise_pullback(noise_bar * ~self.at_floor).sum((0, 1))
-        return _Derivatives(Gradient(theta_bar, Z_bar), V_Kbb_bar_V)
+        return _Derivatives(Gradient(theta_bar, Z_bar), local)
 
     def information(self, beta: Array) -> Array:
         """``½ βᵀ ∂Λ Λ⁻¹ ∂Λ β`` for every pair of hyperparameters, with no pseudo-points."""
@@ -232,8 +235,8 @@ def evaluate(prior: Prior, approximation: Approximation, data: Chunked) -> Evalu
         B = backend.times_lower(B, prior.Luu_inv)
 
     shared = _Shared(m, B, m.mT @ prior.Luu_inv)
-    gradient, V_Kbb_bar_V = data.sum(partial(_second_pass, prior, approximation, shared))
-    V_bar_V -= 2.0 * V_Kbb_bar_V
+    gradient, local = data.sum(partial(_second_pass, prior, approximation, shared))
+    V_bar_V += local
     return Evaluated(posterior.value, *prior.finish(gradient, backend.mirror(V_bar_V)))
 
 
