@@ -23,7 +23,7 @@ from sklearn.gaussian_process.kernels import RBF
 from sklearn.metrics import log_loss
 from sklearn.model_selection import StratifiedKFold
 
-from sparse_gp_sklearn._classifier import SparseGPClassifier
+from sparse_gp_sklearn import SparseGPClassifier
 
 SMALL = ["australian", "breast", "crabs", "ionosphere", "pima", "sonar"]
 LARGE = ["magic", "waveform"]

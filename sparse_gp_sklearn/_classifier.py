@@ -120,7 +120,7 @@ class SparseGPClassifier(ProgressMixin, ClassifierMixin, BaseEstimator):
     Examples
     --------
     >>> from sklearn.datasets import make_moons
-    >>> from sparse_gp_sklearn._classifier import SparseGPClassifier
+    >>> from sparse_gp_sklearn import SparseGPClassifier
     >>> X, y = make_moons(300, noise=0.2, random_state=0)
     >>> model = SparseGPClassifier(random_state=0).fit(X[:200], y[:200])
     >>> model.predict_proba(X[200:]).shape

@@ -18,7 +18,7 @@ from sklearn.gaussian_process.kernels import ConstantKernel as C
 from sklearn.metrics import log_loss
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from sparse_gp_sklearn._classifier import SparseGPClassifier
+from sparse_gp_sklearn import SparseGPClassifier
 from sparse_gp_sklearn._fitting import binary
 from sparse_gp_sklearn._inference import propagation
 from sparse_gp_sklearn.selection import GreedyVarianceSelector
