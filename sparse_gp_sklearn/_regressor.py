@@ -90,6 +90,7 @@ class SparseGPRegressor(
     warm_start : bool, default=False
         Whether to start from the last fit's kernel and optimised pseudo-points. Changing
         ``kernel``, ``noise_variance``, ``normalize_y`` or the number of columns starts afresh.
+        If up to 1% more rows leave the objective as it was, the search is skipped.
     n_jobs : int, default=None
         The number of threads. ``None`` takes as many as BLAS is allowed, which suits both a single
         fit and one inside a parallel search. Results don't depend on it.
@@ -251,7 +252,7 @@ class SparseGPRegressor(
 
     def _warm_start(self) -> WarmStart | None:
         if self.warm_start and getattr(self, "_started_from", None) == self._start_key():
-            return WarmStart(self.kernel_, self.inducing_points_)
+            return WarmStart(self.kernel_, self.inducing_points_, self._model, self.selector_)
         return None
 
     def _publish(self, trained: Trained) -> None:

@@ -33,14 +33,21 @@ _JURY_ROWS = 16384
 #: of most rows while it misses the rest by far.
 _DENSITY_WEIGHT = 0.2
 #: What a rival must gain in all, summed over the rows, for its win to be more than chance.
-_MARGIN = 3.0
+#: A rough one needs more, because on few rows it can pass noise off as signal.
+_SMOOTH_MARGIN, _ROUGH_MARGIN = 3.0, 10.0
+#: On many rows a tie goes to the rough kernel: it needs fewer neighbours, and is easier to fit.
+_ROUGH_CREDIT = 0.003
 #: Rivals need only be ranked, so their search stops at this multiple of the tolerance.
 _SLACK = 10.0
 #: The factor on all length scales in one step of :func:`_stretch`, and the gain that it must bring.
 _STRETCH = 3.0
 _STRETCH_GAIN = 0.03
 #: The intervals that :func:`_widen` checks, their half-width, and its largest factor.
-_COVERAGE, _Z, _MOST_WIDENING = 0.95, 1.96, 1.5
+_COVERAGE, _Z, _MOST_WIDENING = 0.95, 1.96, 1.25
+
+
+def _jury(search: Search, rows: Rows, candidate: Candidate) -> Sample:
+    return Sample.cut(rows, candidate).some(search, _JURY_ROWS)
 
 
 def _held_out(search: Search, jury: Sample, candidate: Candidate) -> HeldOut | None:
@@ -80,7 +87,7 @@ def fit_default(
         nothing = all_noise(search, best.candidate)
         if best.value * sample.rows.size < sample.value(search, nothing) + price:
             return replace(best, candidate=nothing, information=None, sample=None)
-    jury = Sample.cut(rows, best.candidate).some(search, _JURY_ROWS)
+    jury = _jury(search, rows, best.candidate)
 
     def judge(rows: Sample, estimate: Estimate) -> float:
         return _loss(_held_out(search, rows, estimate.candidate))
@@ -95,7 +102,10 @@ def fit_default(
             rival = climb(search, "smoothness", sample, rival, slack=_SLACK)
             if rival.value < best.value - _UNLIKELY * rows.y.shape[1]:
                 break
-            if not (rival_loss := judge(jury, rival)) < loss - _MARGIN / jury.rows.size:
+            margin = _SMOOTH_MARGIN / jury.rows.size
+            if nu < FIRST_NU:
+                margin = _ROUGH_MARGIN / jury.rows.size - _ROUGH_CREDIT
+            if not (rival_loss := judge(jury, rival)) < loss - margin:
                 break
             best, loss = rival, rival_loss
         if best is not start:
@@ -103,11 +113,12 @@ def fit_default(
     return replace(best, sample=jury)
 
 
-def adjust(search: Search, estimate: Estimate) -> Estimate:
+def adjust(search: Search, rows: Rows, estimate: Estimate) -> Estimate:
     """Correct the likeliest default kernel where rows left out show that it predicts badly."""
-    if estimate.sample is None or search.interrupted:
+    if search.interrupted:
         return estimate
-    candidate, found = _stretch(search, estimate.sample, estimate.candidate)
+    jury = estimate.sample or _jury(search, rows, estimate.candidate)
+    candidate, found = _stretch(search, jury, estimate.candidate)
     if found is not None and Role.NOISE in candidate.covariance.roles:
         candidate = _widen(candidate, found)
     return replace(estimate, candidate=candidate)

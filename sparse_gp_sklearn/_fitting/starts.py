@@ -108,7 +108,7 @@ class Candidate:
 
 def inner_bounds(covariance: Covariance) -> HostArray:
     """The bounds on theta, finite and drawn in so that they still hold after ``exp``."""
-    bounds = np.clip(covariance.bounds, -230.0, 230.0)
+    bounds = np.clip(covariance.bounds, -700.0, 700.0)
     margin = np.minimum(1e-12, 0.5 * np.diff(bounds))
     return np.asarray(bounds + margin * [1.0, -1.0])
 

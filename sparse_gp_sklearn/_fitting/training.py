@@ -240,8 +240,9 @@ class _Run:
                 )
             )
         estimate, Z = results[0]
-        if self.settings.kernel is None and not self.settings.compact:
-            estimate = adjust(search, estimate)
+        built_in = isinstance(self.settings.optimizer, str)
+        if self.settings.kernel is None and built_in and not self.settings.compact:
+            estimate = adjust(search, task.rows, estimate)
         if task.moves:
             layout = layout._replace(selection=layout.selection._replace(Z=Z))
             if layout.partition and "inducing_points" in layout.partition.partitioner.get_params():
