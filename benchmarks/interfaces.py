@@ -122,7 +122,7 @@ def table() -> dict[str, Row]:
         "blocks-of-4": fitting(Regressor(block_size=4)),
         "ragged-blocks": fitting(Regressor(), blocks=ragged),
         "compact": fitting(Regressor(block_size=1, n_inducing=64)),
-        "tight": fitting(Regressor(objective="tight")),
+        "tight": fitting(Regressor(objective="tight", n_inducing=64)),
         "200-features": fitting(Regressor(), columns=200),
         "20-targets": fitting(Regressor(), y=twenty),
         "sample_weight": fitting(Regressor(), sample_weight=counts),
@@ -144,7 +144,7 @@ def table() -> dict[str, Row]:
     rows["import/sklearn"] = importing("sklearn.gaussian_process")
     for n_jobs in (1, 2):
         search = GridSearchCV(Regressor(), {"n_inducing": [64, 128]}, cv=2, n_jobs=n_jobs)
-        rows[f"search/n_jobs-{n_jobs}"] = Row(fitting(search))
+        rows[f"search/n_jobs-{n_jobs}"] = Row(fitting(search), 500, 5_000)
     return rows
 
 
