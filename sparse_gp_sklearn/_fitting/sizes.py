@@ -23,6 +23,15 @@ _WORTH_DOUBLING = 0.002
 _PROBES = 48
 
 
+def locally_needed(covariance: Covariance, count: int) -> int:
+    """Halve a count of neighbours or pseudo-points under a rough kernel.
+
+    The nearest rows then screen off all that lies behind them.
+    """
+    rough = all(isinstance(leaf, Matern) and leaf.nu <= 0.5 for leaf in covariance.leaves)
+    return -(-count // 2) if rough else count
+
+
 def select_automatically(
     parts: Parts, covariance: Covariance, most: int, may_stop_early: bool
 ) -> Selection:
@@ -45,9 +54,7 @@ def enough_neighbors(engine: Engine, posterior: Posterior, rows: Rows, most: int
     if most >= rows.size:
         return rows.size
     prior, backend = posterior.prior, posterior.prior.backend
-    leaves = prior.covariance.leaves
-    if all(isinstance(leaf, Matern) and leaf.nu <= 0.5 for leaf in leaves):
-        most //= 2  # under so rough a kernel, the nearest rows screen off those behind them
+    most = locally_needed(prior.covariance, most)
     probes = rows.X[np.linspace(0, rows.size - 1, _PROBES).astype(int)]
     nearest = NeighborIndex(rows.X, prior.covariance.metric()).nearest(probes, most + 1)[:, 1:]
 

@@ -23,7 +23,7 @@ from .problem import Problem, Report, Search
 from .sampling import Estimate
 from .scouting import best_starts, ranked, scout
 from .settings import Plan, Settings, check_block_size
-from .sizes import enough_neighbors, select_automatically
+from .sizes import enough_neighbors, locally_needed, select_automatically
 from .starts import Candidate, Scales, default_signal, random_start, within_bounds
 
 #: A warm start has nothing to search for while the rows have grown by at most this share, and
@@ -155,8 +155,10 @@ class _Run:
         elif self._is_exact:  # the points will have no effect
             selection = parts.select("random", plan.n_inducing)
         else:
-            fewer = is_auto(self.settings.n_inducing)
-            selection = select_automatically(parts, candidate.covariance, plan.n_inducing, fewer)
+            most, fewer = plan.n_inducing, is_auto(self.settings.n_inducing)
+            if fewer and self.settings.resolve_prediction(2) == "neighbors":
+                most = locally_needed(candidate.covariance, most)
+            selection = select_automatically(parts, candidate.covariance, most, fewer)
         if warm is not None and plan.optimize_inducing and warm.Z.shape == selection.Z.shape:
             selection = selection._replace(Z=warm.Z)
         return self._partition(parts, selection)

@@ -8,7 +8,7 @@ from scipy.spatial import KDTree
 from .._execution.backend import HostArray
 
 #: Large leaves suit searches for a hundred neighbours in more than a few dimensions.
-_LEAF_SIZE = 48
+_LEAF_SIZE = 64
 
 
 class NeighborIndex:
