@@ -124,7 +124,7 @@ def gpytorch(case: Case, model: str) -> Calls:
         gp.train().zero_grad()
         loss = -len(y) * objective(gp(X), y)
         loss.backward()
-        return loss.item(), gp.covar_module.inducing_points.grad.numpy()
+        return loss.item(), gp.covar_module.inducing_points.grad.cpu().numpy()
 
     def predict(X):
         if gp.training:

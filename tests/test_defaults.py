@@ -123,6 +123,14 @@ def test_an_interaction_among_many_irrelevant_columns_is_found():
     assert set(np.argsort(model.kernel_.k1.k2.length_scale)[:3]) == {5, 11, 32}
 
 
+def test_a_wide_table_shares_one_length_scale_unless_few_columns_matter():
+    X = np.random.default_rng(0).standard_normal((900, 60))
+    dense = check_fit(X, X.sum(axis=1) / 60**0.5, 0.35, noise=0.5, n=300).kernel_.k1.k2
+    assert np.ptp(np.log(dense.length_scale)) < 1
+    sparse = check_fit(X, np.sin(2 * X[:, 7]), 0.1, n=300).kernel_.k1.k2
+    assert np.argmin(sparse.length_scale) == 7
+
+
 def test_detail_that_a_thin_sample_cannot_see_is_found():
     x = np.random.default_rng(0).uniform(0, 3000, (30_500, 1))
     check_fit(x, np.sin(6 * x[:, 0]), 0.15, n=30_000)

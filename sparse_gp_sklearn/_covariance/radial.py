@@ -42,6 +42,9 @@ class Distances:
         r2 = left @ xp.concat([-2.0 * z, xp.ones_like(zz), zz], axis=-1).mT
 
         near = backend.flatnonzero(r2 <= _CANCELLED * zz.mT)
+        self._coincident = near
+        if not len(near):
+            return r2
         (n, m), d = r2.shape[-2:], x.shape[-1]
         X, Z = self._X.reshape(-1, d), self._Z.reshape(-1, d)
         flat = r2.reshape(-1)

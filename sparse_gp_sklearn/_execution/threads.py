@@ -7,7 +7,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from contextvars import copy_context
 from functools import cache, reduce
 from typing import Any, TypeVar
@@ -29,7 +29,7 @@ _WARM_BYTES = 31 * 2**20
 def _blas() -> Any:
     # Otherwise every chunk's temporaries go back to the system and fault in again.
     np.empty(_WARM_BYTES, dtype=np.uint8)
-    return ThreadpoolController().select(user_api="blas")
+    return ThreadpoolController().select(user_api="blas").lib_controllers
 
 
 class _BlasLimit:
@@ -38,22 +38,25 @@ class _BlasLimit:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._holders = 0
-        self._restore = ExitStack()
+        self._before: list[tuple[Any, int]] = []
 
     def __enter__(self) -> int:
         """Take the limit, and return the number of threads that BLAS was allowed."""
         with self._lock:
-            allowed = min((lib.num_threads for lib in _blas().lib_controllers), default=0)
-            if not self._holders and allowed:
-                self._restore.enter_context(_blas().limit(limits=1))
+            counts = [(library, library.get_num_threads()) for library in _blas()]
+            if not self._holders:
+                self._before = counts
+                for library, _ in counts:
+                    library.set_num_threads(1)
             self._holders += 1
-        return int(allowed or effective_n_jobs(-1))
+        return int(min((count for _, count in counts), default=0) or effective_n_jobs(-1))
 
     def __exit__(self, *exception: object) -> None:
         with self._lock:
             self._holders -= 1
             if not self._holders:
-                self._restore.close()
+                for library, count in self._before:
+                    library.set_num_threads(count)
 
 
 _BLAS_LIMIT = _BlasLimit()

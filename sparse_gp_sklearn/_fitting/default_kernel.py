@@ -14,13 +14,19 @@ from .._inference.held_out import HeldOut
 from .problem import Search
 from .sampling import Estimate, Sample, climb
 from .scouting import all_noise, scout
-from .starts import Candidate, default_signal, within_bounds
+from .starts import Candidate, data_driven, default_signal, within_bounds
 
 #: Matérn's ν: the first one fitted, then the steps to smoother and to rougher kernels.
 FIRST_NU = 1.5
 _LADDERS = ((3.5, math.inf), (0.5,))
 #: On fewer rows, a lack of evidence for a signal says little.
 _ENOUGH_TO_DENY = 200
+#: In nats: a little over what a useless column gains by chance from a length scale of its own.
+_COLUMN_PRICE = 0.7
+#: A table is wide from this many columns, with under this many rows for each.
+_WIDE, _ROWS_A_COLUMN = 10, 40
+#: Rows of a wide table all lie far apart, so only large blocks show a signal.
+_TIED_BLOCK = 1024
 #: Rows on which a new ν first gets its overall amplitude, length and noise.
 _ADAPT_ROWS = 2048
 #: A ν whose held-out loss is this much higher by then will not catch up.
@@ -74,6 +80,29 @@ def smoother(search: Search, estimate: Estimate, fixed_noise: float | None) -> l
     return [_with_nu(search, estimate, math.inf, fixed_noise)] if is_matern else []
 
 
+def _simpler(search: Search, rows: Rows, estimate: Estimate, sample: Sample) -> Estimate | None:
+    """One length scale for all columns, or no signal at all, if chance explains the rest."""
+    n_columns = int(search.scales.varying.sum())
+    price = _COLUMN_PRICE * n_columns
+    simpler = None
+    if n_columns >= _WIDE and sample.rows.size < _ROWS_A_COLUMN * n_columns:
+        start = estimate.candidate.at(
+            data_driven(estimate.candidate.covariance, search.scales, 1.0)
+        )
+        large = Sample.cut(rows, start, _TIED_BLOCK).some(search, 2 * _TIED_BLOCK)
+        tied = climb(search, "tied", large, replace(estimate, candidate=start), overall=True)
+        if large.value(search, estimate.candidate) > tied.value * large.rows.size + price:
+            return None
+        estimate = simpler = replace(tied, tied=True)
+        sample, price = large, 0.0
+    if sample.rows.size >= _ENOUGH_TO_DENY:
+        price += math.log(sample.rows.size)  # that of an amplitude and a length scale
+        nothing = all_noise(search, estimate.candidate)
+        if estimate.value * sample.rows.size < sample.value(search, nothing) + price:
+            return replace(estimate, candidate=nothing, information=None, sample=None)
+    return simpler
+
+
 def fit_default(
     search: Search, rows: Rows, first: Candidate, fixed_noise: float | None
 ) -> Estimate:
@@ -81,12 +110,8 @@ def fit_default(
     start = best = scout(search, rows, first)
     assert best.sample is not None
     sample, few = best.sample, best.sample.some(search, _ADAPT_ROWS)
-    if sample.rows.size >= _ENOUGH_TO_DENY:
-        # The price of an amplitude and a length scale, and of what each column gains by chance.
-        price = math.log(sample.rows.size) + 0.5 * search.scales.varying.sum()
-        nothing = all_noise(search, best.candidate)
-        if best.value * sample.rows.size < sample.value(search, nothing) + price:
-            return replace(best, candidate=nothing, information=None, sample=None)
+    if simpler := _simpler(search, rows, best, sample):
+        return simpler
     jury = _jury(search, rows, best.candidate)
 
     def judge(rows: Sample, estimate: Estimate) -> float:

@@ -21,6 +21,8 @@ _LEAST_RADIUS = 1e-4
 #: a column that seems useless is pushed so far out that no later stage can bring it back.
 _RIDGE_SHARE = 0.5
 _RIDGE_RANGE = (1e-3, 1.0)
+#: Steps that keep gaining less than they promised end a search after this many.
+_NEWTON_WINDOW = 4
 #: L-BFGS-B's memory, and the iterations that its uneven progress is averaged over.
 _MEMORY = 20
 _WINDOW = 10
@@ -69,6 +71,11 @@ class Stopping:
     report: Callable[[int, float], bool | None]
 
 
+def _stalled(history: list[float], window: int, gain: float) -> bool:
+    """Whether the last steps gained too little on average."""
+    return len(history) > window and history[-1] - history[-1 - window] < window * gain
+
+
 def _best_step(
     H: HostArray, g: HostArray, low: HostArray, high: HostArray, ridge: float
 ) -> HostArray:
@@ -110,7 +117,7 @@ def trust_region(
     H = information if point.information is None else point.information
     assert H is not None
     ridge = float(np.clip(_RIDGE_SHARE * stopping.gain, *_RIDGE_RANGE))
-    radius, status = _FIRST_RADIUS, Status.OUT_OF_ITERATIONS
+    radius, status, history = _FIRST_RADIUS, Status.OUT_OF_ITERATIONS, [point.value]
     for iteration in range(1, stopping.max_iter + 1):
         if stopping.report(iteration, point.value):
             status = Status.INTERRUPTED
@@ -140,7 +147,8 @@ def trust_region(
                 H = _secant(H, step, point.gradient - trial.gradient)
             if ratio > 0:
                 x, point = moved, trial
-        if radius < _LEAST_RADIUS:
+                history.append(point.value)
+        if radius < _LEAST_RADIUS or _stalled(history, _NEWTON_WINDOW, stopping.gain):
             status = Status.FAILED if trial is None else Status.CONVERGED
             break
     return Outcome(x, point.value, iteration, status, H)
@@ -196,9 +204,7 @@ def lbfgs(
         history.append(best_value)
         if stopping.report(len(history), best_value):
             status = Status.INTERRUPTED
-        elif (
-            len(history) > _WINDOW and best_value - history[-1 - _WINDOW] < _WINDOW * stopping.gain
-        ):
+        elif _stalled(history, _WINDOW, stopping.gain):
             status = Status.CONVERGED
         elif len(history) >= stopping.max_iter:
             status = Status.OUT_OF_ITERATIONS

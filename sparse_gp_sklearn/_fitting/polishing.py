@@ -132,6 +132,8 @@ def polish(
 
 
 def _by_newton(search: Search, task: Task, estimate: Estimate) -> Estimate:
+    if estimate.tied:
+        return estimate
     candidate, H = estimate.candidate, estimate.information
     if task.automatic:
         task = replace(task, Z=task.Z[:_FEW_POINTS])

@@ -37,6 +37,8 @@ class Estimate:
     n_iter: int = 0
     #: The last sample of independent blocks that it was fitted on.
     sample: Sample | None = None
+    #: Whether its length scales must keep their ratios, for lack of rows to learn them from.
+    tied: bool = False
 
     def after(self, outcome: Outcome, size: int) -> Estimate:
         """The estimate that a further stage, on this many rows, ended on."""
@@ -50,6 +52,7 @@ class Estimate:
             max(earlier, outcome.status),
             max(self.n_iter, outcome.n_iter),
             self.sample,
+            self.tied,
         )
 
 
