@@ -45,8 +45,13 @@ def measure_ours(model: str, size: list[int], seconds: float) -> Record:
 
 def measure_peer(peer: str, model: str, size: list[int], seconds: float) -> Record:
     """Time a peer in its fastest mode."""
-    calls = PEERS[peer].build(Case.of_size(*size), model).gradient
-    return _record(*min((warm(call, seconds) for call in calls), key=itemgetter(1)))
+    first, *others = PEERS[peer].build(Case.of_size(*size), model).gradient
+    best = warm(first, seconds)
+    for call in others:
+        call()
+        if timed(call)[1] < 1.5 * best[1]:  # a mode that is clearly slower needs no repeats
+            best = min(best, warm(call, seconds), key=itemgetter(1))
+    return _record(*best)
 
 
 def main() -> None:

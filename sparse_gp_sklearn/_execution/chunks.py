@@ -14,8 +14,8 @@ from .threads import Workers, total
 
 Result = TypeVar("Result")
 
-#: Chunks of single rows grow by up to this factor, while enough remain to share among threads.
-_MOST_GROWTH = 3
+#: Chunks of single rows grow by a factor in this range, as far as leaves enough for the threads.
+_GROWTH = (2, 3)
 _ENOUGH_CHUNKS = 24
 
 
@@ -91,7 +91,7 @@ def stacked_blocks(labels: HostArray, n_inducing: int, elements: int) -> Iterato
         most_rows = max(elements // (n_inducing + size), n_inducing)
         first = starts[sizes == size]
         if size == 1:  # nearly all their time is in products, which gain from length
-            most_rows *= int(np.clip(len(first) // (_ENOUGH_CHUNKS * most_rows), 1, _MOST_GROWTH))
+            most_rows *= int(np.clip(len(first) // (_ENOUGH_CHUNKS * most_rows), *_GROWTH))
         for span in spans(len(first), round(most_rows / size)):
             yield order[first[span, None] + np.arange(size)]
 
