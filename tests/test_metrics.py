@@ -98,17 +98,18 @@ def test_scorers_serve_cross_validation_of_a_pipeline(regime, routing):
     assert_allclose(found["test_crps"][0], -crps(targets[:30], *prediction))
 
 
-def test_a_search_weighs_the_scores_with_and_without_routing():
+@pytest.mark.parametrize("routing", [False, True])
+def test_a_search_weighs_the_scores(routing):
+    if not routing and sklearn.__version__.startswith("1.6."):
+        pytest.skip("without routing, this release's searches give scorers no weights")
     weight, grid = 1.0 + np.arange(60) % 4, {"power": [1.0]}
     model = frozen("exact").fit(X[30:], y[30:], weight[30:])
     expected = -crps(y[:30], *model.predict(X[:30], True), sample_weight=weight[:30])
     search = GridSearchCV(frozen("exact"), grid, scoring=SCORING, refit=False, cv=KFold(2))
-    assert_allclose(
-        search.fit(X, y, sample_weight=weight).cv_results_["split0_test_crps"], expected
-    )
-    with sklearn.config_context(enable_metadata_routing=True):
-        search.estimator.set_fit_request(sample_weight=True)
-        search.scoring = {"crps": neg_crps_scorer.set_score_request(sample_weight=True)}
+    with sklearn.config_context(enable_metadata_routing=routing):
+        if routing:
+            search.estimator.set_fit_request(sample_weight=True)
+            search.scoring = {"crps": neg_crps_scorer.set_score_request(sample_weight=True)}
         search = pickle.loads(pickle.dumps(search)).fit(X, y, sample_weight=weight)
     assert_allclose(search.cv_results_["split0_test_crps"], expected)
 

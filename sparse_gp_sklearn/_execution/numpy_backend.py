@@ -35,7 +35,7 @@ class NumpyBackend(Backend):
     xp = np
     # A megabyte a matrix: large enough for BLAS's full rate, small enough to stay in cache.
     chunk_elements = 2**17
-    keep_bytes = 2**29
+    keep_bytes = 5 * 2**28
 
     def asarray(self, values: Any) -> Array:
         return np.asarray(values)

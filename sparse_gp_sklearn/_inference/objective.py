@@ -139,7 +139,7 @@ class Blocks:
     def derivatives(self, shared: _Shared) -> _Derivatives:
         """The second pass."""
         backend, approximation = self.backend, self.approximation
-        V, D, _, Kfu, *_ = self.projection
+        V, D, variance, Kfu, *_ = self.projection
         n_targets = self.rows.y.shape[-1]
         beta = self.beta(shared.m)
         Lambda_inv = backend.cholesky_inverse(self.L)
@@ -147,7 +147,8 @@ class Blocks:
         P = backend.matmul(Lambda_inv, V)
         G = backend.matmul(P, shared.B)
         if approximation.ignores_blocks:  # G has passed through Luu⁻¹, which Kfu undoes
-            explained = n_targets * approximation.penalty_weight * backend.dot(P, V)
+            P_V = Lambda_inv[..., 0] * (variance - D[..., 0])
+            explained = n_targets * approximation.penalty_weight * P_V
             Lambda_bar += 0.5 * Lambda_inv * (explained - backend.dot(G, Kfu))[..., None]
         else:
             Lambda_bar = backend.add_product(Lambda_bar, G, P.mT, -0.5)
