@@ -14,6 +14,7 @@ from .._inference.held_out import HeldOut
 from .problem import Search
 from .sampling import Estimate, Sample, climb
 from .scouting import all_noise, scout
+from .settings import EXACT_ROWS
 from .starts import Candidate, data_driven, default_signal, within_bounds
 
 #: Matérn's ν: the first one fitted, then the steps to smoother and to rougher kernels.
@@ -39,7 +40,6 @@ _JURY_ROWS = 16384
 #: of most rows while it misses the rest by far.
 _DENSITY_WEIGHT = 0.2
 #: What a rival must gain in all, summed over the rows, for its win to be more than chance.
-#: A rough one needs more, because on few rows it can pass noise off as signal.
 _SMOOTH_MARGIN, _ROUGH_MARGIN = 3.0, 10.0
 #: On many rows a tie goes to the rough kernel: it needs fewer neighbours, and is easier to fit.
 _ROUGH_CREDIT = 0.003
@@ -125,7 +125,9 @@ def fit_default(
             if judge(few, rival) > judge(few, best) + _HOPELESS:
                 break
             rival = climb(search, "smoothness", sample, rival, slack=_SLACK)
-            if rival.value < best.value - _UNLIKELY * rows.y.shape[1]:
+            # On few rows a rough kernel can pass noise off as signal, so it must be likelier too.
+            allowed = 0.0 if nu < FIRST_NU and rows.size <= EXACT_ROWS else _UNLIKELY
+            if rival.value < best.value - allowed * rows.y.shape[1]:
                 break
             margin = _SMOOTH_MARGIN / jury.rows.size
             if nu < FIRST_NU:
