@@ -215,7 +215,7 @@ class PosteriorToolsMixin:
         return per_target(mean * scale)
 
     def sample_functions(
-        self, n_samples: int = 1, random_state: Any = None, *, n_frequencies: int = 1024
+        self, n_samples: int = 1, random_state: Any = None, *, n_frequencies: int = 4096
     ) -> SampledFunctions:
         """Draw whole functions from the posterior, without noise.
 
@@ -229,7 +229,7 @@ class PosteriorToolsMixin:
             The number of functions.
         random_state : int, RandomState or None, default=None
             Seeds them.
-        n_frequencies : int, default=1024
+        n_frequencies : int, default=4096
             The random frequencies for each stationary term of the kernel. More of them cost time,
             and bring the draws' spread closer to that of ``predict``.
 
