@@ -181,8 +181,7 @@ class SparseGPClassifier(ProgressMixin, ClassifierMixin, BaseEstimator):
         self : object
             The fitted classifier.
         """
-        names = CommonSettings.__dataclass_fields__
-        settings = CommonSettings(**{name: getattr(self, name) for name in names})
+        settings = CommonSettings.of(self)
         with all_or_nothing(self), open_engine(self.n_jobs, self.device) as engine:
             X_, y_ = validate_data(self, X, y, dtype=np.float64)
             check_classification_targets(y_)

@@ -105,7 +105,7 @@ class PosteriorToolsMixin:
         """
         if not hasattr(self, "_model"):
             return self.fit(X, y, sample_weight, sample_noise, blocks)
-        settings = Settings(**{name: getattr(self, name) for name in Settings.__dataclass_fields__})
+        settings = Settings.of(self)
         given = self._observations(X, y, sample_weight, sample_noise, blocks)
         batch = self._model.target.normalise(merge_rows(*given))
         with all_or_nothing(self), self._engine() as engine:

@@ -231,7 +231,7 @@ class SparseGPRegressor(
         self : object
             The fitted regressor.
         """
-        settings = Settings(**{name: getattr(self, name) for name in Settings.__dataclass_fields__})
+        settings = Settings.of(self)
         per_row = {"sample_weight": sample_weight, "sample_noise": sample_noise, "blocks": blocks}
         with all_or_nothing(self), open_engine(self.n_jobs, self.device) as engine:
             settings, data, target, all_rows = read_training(

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, fields
+from typing import Any, Self
 
 import numpy as np
 from sklearn.gaussian_process.kernels import Kernel
@@ -57,6 +57,11 @@ class CommonSettings:
         check.check_jobs(self.n_jobs)
         if not isinstance(self.verbose, bool):
             check.check_integer("verbose", self.verbose, 0)
+
+    @classmethod
+    def of(cls, estimator: Any) -> Self:
+        """Read and check an estimator's parameters."""
+        return cls(**{field.name: getattr(estimator, field.name) for field in fields(cls)})
 
     def inducing_count(self, n_rows: int, default: int) -> int:
         """The number of pseudo-points to ask for. A value on the selector wins."""
