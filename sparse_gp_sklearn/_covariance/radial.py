@@ -31,21 +31,27 @@ class Distances:
         centre = Z[..., middle : middle + 1, :]
         self._x = (X - centre) * inverse_scale
         self._z = self._x if Z is X else (Z - centre) * inverse_scale
+        self._xx = backend.dot(self._x, self._x)[..., None]
+        self._zz = self._xx if Z is X else backend.dot(self._z, self._z)[..., None]
         self._coincident: Array = None
+
+    def bound(self) -> float:
+        """A number that no squared distance exceeds."""
+        return float((self._xx.max() ** 0.5 + self._zz.max() ** 0.5) ** 2)
+
+    def expanded(self, factor: float = 1.0) -> Array:
+        """The matrix times a factor, with an absolute error of a few roundings of the bound."""
+        xp, xx, zz = self._backend.xp, self._xx, self._zz
+        left = xp.concat([self._x, xx, xp.ones_like(xx)], axis=-1)
+        return left @ (factor * xp.concat([-2.0 * self._z, xp.ones_like(zz), zz], axis=-1)).mT
 
     def squared(self) -> Array:
         """The matrix, with a relative error under 1e-11 even for near points far from the rest."""
-        backend, x, z = self._backend, self._x, self._z
-        xp = backend.xp
-        xx, zz = backend.dot(x, x)[..., None], backend.dot(z, z)[..., None]
-        left = xp.concat([x, xx, xp.ones_like(xx)], axis=-1)
-        r2 = left @ xp.concat([-2.0 * z, xp.ones_like(zz), zz], axis=-1).mT
-
-        near = backend.flatnonzero(r2 <= _CANCELLED * zz.mT)
-        self._coincident = near
+        backend, r2 = self._backend, self.expanded()
+        near = backend.flatnonzero(r2 <= _CANCELLED * self._zz.mT)
         if not len(near):
             return r2
-        (n, m), d = r2.shape[-2:], x.shape[-1]
+        (n, m), d = r2.shape[-2:], self._x.shape[-1]
         X, Z = self._X.reshape(-1, d), self._Z.reshape(-1, d)
         flat = r2.reshape(-1)
         step = max(backend.chunk_elements // d, 1)
@@ -59,11 +65,11 @@ class Distances:
     def moments(self, G: Array) -> tuple[Array, Array]:
         """``Σ_i G[i, j] (x_i − z_j)`` and ``Σ_i G[i, j] (x_i − z_j)²``, column by column."""
         xp, x, z = self._backend.xp, self._x, self._z
-        # These pairs add nothing, but would not cancel exactly in the expansion below.
         flat = G.reshape(-1)
-        flat[self._coincident] = 0.0
+        if self._coincident is not None:  # they add nothing, but would not cancel exactly below
+            flat[self._coincident] = 0.0
         powers = xp.concat([x, x * x, xp.ones_like(x[..., :1])], axis=-1)
-        sums = flat.reshape(G.shape).mT @ powers
+        sums = (powers.mT @ flat.reshape(G.shape)).mT
         d = x.shape[-1]
         Gx, Gxx, G1 = sums[..., :d], sums[..., d:-1], sums[..., -1:]
         first = Gx - G1 * z
@@ -92,13 +98,13 @@ class Radial(Leaf):
         """The constant that the profile wants folded into the distances."""
 
     @abstractmethod
-    def profile(self, at: Arguments, s: Array) -> Profile:
-        """The correlations. It may overwrite ``s``."""
+    def profile(self, at: Arguments, distances: Distances) -> Profile:
+        """The correlations."""
 
     def matrix(self, at: Arguments, X: Array, Z: Array) -> Evaluation:
         inverse = at.backend.asarray(math.sqrt(self.stretch) / self.length_scale.read(at.theta))
         distances = Distances(at.backend, X, Z, inverse)
-        K, slope, factor, shape = self.profile(at, distances.squared())
+        K, slope, factor, shape = self.profile(at, distances)
 
         def pullback(K_bar: Array) -> Array:
             out = at.blank()
@@ -127,8 +133,12 @@ class SquaredExponential(Radial):
 
     stretch = 0.5
 
-    def profile(self, at: Arguments, s: Array) -> Profile:
-        K = decay(at.backend, s, in_place=True)
+    def profile(self, at: Arguments, distances: Distances) -> Profile:
+        if distances.bound() <= _MOST_DECAY:  # K is then exact to 1e-13 with no further care
+            K = distances.expanded(-1.0)
+            at.backend.xp.exp(K, out=K)
+        else:
+            K = decay(at.backend, distances.squared(), in_place=True)
         return Profile(K, lambda: K, 2.0)
 
 
@@ -139,8 +149,8 @@ class Quadratic(Radial):
     alpha: Parameter
     stretch = 0.5
 
-    def profile(self, at: Arguments, s: Array) -> Profile:
-        alpha = self.alpha.scalar(at.theta)
+    def profile(self, at: Arguments, distances: Distances) -> Profile:
+        alpha, s = self.alpha.scalar(at.theta), distances.squared()
         s /= alpha
         exponent = alpha * at.backend.xp.log1p(s)
         K = decay(at.backend, exponent)
@@ -168,8 +178,8 @@ class Matern(Radial):
     def stretch(self) -> float:
         return 2.0 * self.nu
 
-    def profile(self, at: Arguments, s: Array) -> Profile:
-        backend, nu = at.backend, self.nu
+    def profile(self, at: Arguments, distances: Distances) -> Profile:
+        backend, nu, s = at.backend, self.nu, distances.squared()
         xp = backend.xp
         r = xp.sqrt(s) if nu > 2 else xp.sqrt(s, out=s)
 

@@ -91,11 +91,15 @@ class Backend(ABC):
         """The symmetric ``out − V Vᵀ``."""
 
     @abstractmethod
-    def gram(self, V: Array, middle: Array | None = None, middle_V: Array | None = None) -> Array:
-        """The symmetric ``Vᵀ middle V``, summed over the batch.
+    def gram(self, V: Array) -> Array:
+        """The symmetric ``Vᵀ V``, summed over the batch."""
 
-        ``middle`` is full. ``middle_V`` is its product with V, if the caller has that already.
-        """
+    def add_and_gram(self, out: Array, C: Array, V: Array) -> tuple[Array, Array]:
+        """``out + C V``, and the symmetric ``Vᵀ C V`` summed over the batch, for a full C."""
+        CV = self.matmul(C, V)
+        out += CV
+        shape = (len(V) * V.shape[1], V.shape[2])
+        return out, V.reshape(shape).mT @ CV.reshape(shape)
 
     def shifted_cholesky(self, A: Array, shift: Array, scale: Array, factor: float = 1.0) -> Array:
         """The Cholesky factor of ``factor A + diag(shift)``, with jitter only if it needs some.

@@ -29,6 +29,11 @@ def _flat(A: Array) -> Array:
     return np.ascontiguousarray(A).reshape(math.prod(A.shape[:-1]), A.shape[-1])
 
 
+def _add_gram(out: Array, rows: Array, factor: float) -> Array:
+    call("dsyrk", b"U", b"N", len(out), len(rows), factor, rows, len(out), 1.0, out, len(out))
+    return out
+
+
 class NumpyBackend(Backend):
     """Fortran sees a C-ordered lower triangle as an upper one, and left and right swapped."""
 
@@ -128,23 +133,21 @@ class NumpyBackend(Backend):
             call("dsyrk", b"U", b"T", n, k, -1.0, V, k, 1.0, out, n)
         return out
 
-    def gram(self, V: Array, middle: Array | None = None, middle_V: Array | None = None) -> Array:
-        if middle is None:
-            terms = [(1.0, _flat(V))]
-        elif middle.shape[-1] > 1:
-            return _flat(V).T @ _flat(middle @ V if middle_V is None else middle_V)
-        else:  # syrk does half a product's work, but takes rows of one sign at a time
-            terms = []
-            for sign in (1.0, -1.0):
-                chosen = sign * middle[:, 0, 0] > 0
-                rows = V[chosen, 0]
-                rows *= np.sqrt(sign * middle[chosen, 0])
-                terms.append((sign, rows))
-        m = V.shape[-1]
-        out = np.zeros((m, m))
-        for sign, rows in terms:
-            call("dsyrk", b"U", b"N", m, len(rows), sign, rows, m, 1.0, out, m)
-        return out
+    def gram(self, V: Array) -> Array:
+        return _add_gram(self.zeros(V.shape[-1], V.shape[-1]), _flat(V), 1.0)
+
+    def add_and_gram(self, out: Array, C: Array, V: Array) -> tuple[Array, Array]:
+        if C.shape[-1] > 1:
+            return super().add_and_gram(out, C, V)
+        rows = C * V
+        out += rows
+        # syrk does half a product's work, but takes rows of one sign at a time.
+        weights, m = C[:, 0, 0], V.shape[-1]
+        order, negative = np.argsort(weights >= 0, kind="stable"), np.count_nonzero(weights < 0)
+        rows = _flat(V).take(order, axis=0, out=_flat(rows), mode="clip")
+        rows *= np.sqrt(np.abs(weights[order, None]))
+        gram = _add_gram(self.zeros(m, m), rows[:negative], -1.0)
+        return out, _add_gram(gram, rows[negative:], 1.0)
 
 
 NUMPY = NumpyBackend()

@@ -95,10 +95,8 @@ class TorchBackend(Backend):
     def subtract_outer(self, out: Array, V: Array) -> Array:
         return self.add_product(out, V, V.mT, -1.0)
 
-    def gram(self, V: Array, middle: Array | None = None, middle_V: Array | None = None) -> Array:
-        if middle_V is None:
-            middle_V = V if middle is None else self.matmul(middle, V)
-        return V.flatten(end_dim=-2).mT @ middle_V.flatten(end_dim=-2)
+    def gram(self, V: Array) -> Array:
+        return V.flatten(end_dim=-2).mT @ V.flatten(end_dim=-2)
 
     def dot(self, A: Array, B: Array) -> Array:
         return (A * B).sum(-1)

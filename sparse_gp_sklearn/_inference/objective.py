@@ -68,7 +68,9 @@ class _Shared(NamedTuple):
     mean_weights: Array
 
 
-class _Derivatives(NamedTuple):
+class Derivatives(NamedTuple):
+    """What the second pass finds in a chunk."""
+
     gradient: Gradient
     #: ``−2 Σ Vᵀ Kbb_bar V``.
     local: Array
@@ -136,22 +138,38 @@ class Blocks:
         half = backend.solve_lower(self.L, self.rows.y - backend.matmul(self.projection.V, m))
         return backend.solve_lower(self.L, half, transpose=True)
 
-    def derivatives(self, shared: _Shared) -> _Derivatives:
-        """The second pass."""
-        backend, approximation = self.backend, self.approximation
+    def _Lambda_bar(self, shared: _Shared, beta: Array, Lambda_inv: Array) -> tuple[Array, Array]:
+        """``½ (β βᵀ − Λ⁻¹ − G Pᵀ)``, and ``G = P B``, where ``P = Λ⁻¹ V``."""
+        backend, n_targets = self.backend, beta.shape[-1]
         V, D, variance, Kfu, *_ = self.projection
-        n_targets = self.rows.y.shape[-1]
-        beta = self.beta(shared.m)
-        Lambda_inv = backend.cholesky_inverse(self.L)
         Lambda_bar = backend.add_product(Lambda_inv * (-0.5 * n_targets), beta, beta.mT, 0.5)
         P = backend.matmul(Lambda_inv, V)
         G = backend.matmul(P, shared.B)
-        if approximation.ignores_blocks:  # G has passed through Luu⁻¹, which Kfu undoes
-            P_V = Lambda_inv[..., 0] * (variance - D[..., 0])
-            explained = n_targets * approximation.penalty_weight * P_V
-            Lambda_bar += 0.5 * Lambda_inv * (explained - backend.dot(G, Kfu))[..., None]
-        else:
-            Lambda_bar = backend.add_product(Lambda_bar, G, P.mT, -0.5)
+        if not self.approximation.ignores_blocks:
+            return backend.add_product(Lambda_bar, G, P.mT, -0.5), G
+        # G has passed through Luu⁻¹, which Kfu undoes.
+        P_V = Lambda_inv[..., 0] * (variance - D[..., 0])
+        explained = n_targets * self.approximation.penalty_weight * P_V
+        return Lambda_bar + 0.5 * Lambda_inv * (explained - backend.dot(G, Kfu))[..., None], G
+
+    def _Kfu_bar(
+        self, shared: _Shared, beta: Array, G: Array, Kbb_bar: Array
+    ) -> tuple[Array, Array]:
+        """Kfu_bar, in the memory of G, and ``−2 Σ Vᵀ Kbb_bar V``."""
+        backend = self.backend
+        if self.approximation.ignores_blocks:
+            return backend.add_product(G, beta, shared.mean_weights), 0.0
+        V_bar = backend.add_product(G, beta, shared.m.mT)
+        V_bar, local = backend.add_and_gram(V_bar, -2.0 * Kbb_bar, self.projection.V)
+        return backend.times_lower(V_bar, self.prior.Luu_inv), local
+
+    def derivatives(self, shared: _Shared) -> Derivatives:
+        """The second pass."""
+        backend, approximation, D = self.backend, self.approximation, self.projection.D
+        n_targets = self.rows.y.shape[-1]
+        beta = self.beta(shared.m)
+        Lambda_inv = backend.cholesky_inverse(self.L)
+        Lambda_bar, G = self._Lambda_bar(shared, beta, Lambda_inv)
         S_bar = backend.diagonal(Lambda_bar) + 0.0
 
         Kbb_bar = Lambda_bar
@@ -163,22 +181,13 @@ class Blocks:
             Kbb_bar -= weight * inverse
             S_bar += weight * backend.dot(inverse, backend.mirror(D)) / self.S
 
-        if approximation.ignores_blocks:
-            Kfu_bar, local = backend.add_product(G, beta, shared.mean_weights), 0.0
-        else:
-            middle = -2.0 * Kbb_bar
-            middle_V = backend.matmul(middle, V)
-            V_bar = backend.add_product(G, beta, shared.m.mT)
-            V_bar += middle_V
-            Kfu_bar = backend.times_lower(V_bar, self.prior.Luu_inv)
-            local = backend.gram(V, middle, middle_V)
-
+        Kfu_bar, local = self._Kfu_bar(shared, beta, G, Kbb_bar)
         extra = self.rows.scatter / self.noise - n_targets * (self.rows.weight - 1.0)
         noise_bar = S_bar / self.rows.weight + 0.5 * extra / self.noise
         backend.diagonal(Kbb_bar)[...] += NOISE_FLOOR * noise_bar * self.at_floor
         theta_bar, Z_bar = self.projection.gradient(Kfu_bar, Kbb_bar)
         theta_bar += self.noise_pullback(noise_bar * ~self.at_floor).sum((0, 1))
-        return _Derivatives(Gradient(theta_bar, Z_bar), local)
+        return Derivatives(Gradient(theta_bar, Z_bar), local)
 
     def information(self, beta: Array) -> Array:
         """``½ βᵀ ∂Λ Λ⁻¹ ∂Λ β`` for every pair of hyperparameters, with no pseudo-points."""
@@ -206,7 +215,7 @@ def _first_pass(prior: Prior, approximation: Approximation, keep: bool, chunk: C
 
 def _second_pass(
     prior: Prior, approximation: Approximation, shared: _Shared, chunk: Chunk
-) -> _Derivatives:
+) -> Derivatives:
     return (chunk.kept or Blocks(prior, approximation, chunk.rows)).derivatives(shared)
 
 

@@ -17,7 +17,7 @@ import numpy as np
 from .._execution.backend import Array, Backend, HostArray
 from .._execution.chunks import Chunk, Chunked, Rows
 from .damping import MEMORY, Damping
-from .objective import Evaluated
+from .objective import Derivatives, Evaluated
 from .posterior import Posterior, Sums
 from .prior import Gradient, Prior, Projection
 from .probit import tilt
@@ -37,11 +37,6 @@ class _Projected(NamedTuple):
     D: HostArray
     #: Only for a gradient, since it holds several matrices of V's size.
     projection: Projection | None
-
-
-class _Derivatives(NamedTuple):
-    gradient: Gradient
-    V_Kbb_bar_V: Array
 
 
 class Sites:
@@ -116,7 +111,7 @@ class Sites:
             precision, V.mT @ self._column(self.weight * self.nu), self.backend.zeros() + value
         )
 
-    def derivatives(self, posterior: Posterior, A_inv: Array) -> _Derivatives:
+    def derivatives(self, posterior: Posterior, A_inv: Array) -> Derivatives:
         """The gradient's share of these rows, with the sites held at their fixed point."""
         backend, prior = self.backend, posterior.prior
         a, w, tau = self.power, self.weight, self.tau
@@ -128,12 +123,12 @@ class Sites:
         D_bar = self._column(0.5 * w * (a * beta**2 - tau * (1.0 - a * tau * s)))
 
         V_bar *= self._column(-w * tau)
-        V_bar -= (2.0 * D_bar) * V
         V_bar = backend.add_product(V_bar, self._column(w * beta), posterior.m.mT)
+        V_bar, local = backend.add_and_gram(V_bar[:, None], -2.0 * D_bar[:, None], projection.V)
         Kfu_bar = backend.times_lower(V_bar, prior.Luu_inv)
-        theta_bar, Z_bar = projection.gradient(Kfu_bar[:, None], D_bar[:, None])
+        theta_bar, Z_bar = projection.gradient(Kfu_bar, D_bar[:, None])
         theta_bar += prior.covariance.noise(self.X)[1](D_bar).sum((0, 1))
-        return _Derivatives(Gradient(theta_bar, Z_bar), backend.gram(projection.V, D_bar[:, None]))
+        return Derivatives(Gradient(theta_bar, Z_bar), local)
 
 
 def _log_ratio(x: HostArray) -> HostArray:
@@ -164,7 +159,7 @@ def _mix(prior: Prior, power: float, for_gradient: bool, shares: HostArray, chun
     return sites.sums(sites.project(prior, for_gradient).V, 0.0)
 
 
-def _derivatives(posterior: Posterior, A_inv: Array, power: float, chunk: Chunk) -> _Derivatives:
+def _derivatives(posterior: Posterior, A_inv: Array, power: float, chunk: Chunk) -> Derivatives:
     return Sites.of(chunk, posterior.prior, power).derivatives(posterior, A_inv)
 
 
@@ -207,8 +202,8 @@ def evaluate_energy(prior: Prior, power: float, data: Chunked, tolerance: float)
     if not settled:  # the gradient holds only at a fixed point, so a search must step back
         raise np.linalg.LinAlgError("The Power EP sweeps did not settle.")
     A_inv = posterior.A_inv()
-    gradient, V_Kbb_bar_V = data.sum(partial(_derivatives, posterior, A_inv, power))
+    gradient, local = data.sum(partial(_derivatives, posterior, A_inv, power))
     # As in regression, Σ V_barᵀ V = m mᵀ + A⁻¹ − I − 2 Σ Vᵀ Kbb_bar V.
-    V_bar_V = backend.add_product(A_inv - 2.0 * V_Kbb_bar_V, posterior.m, posterior.m.mT)
+    V_bar_V = backend.add_product(A_inv + local, posterior.m, posterior.m.mT)
     backend.diagonal(V_bar_V)[...] -= 1.0
     return Evaluated(posterior.value, *prior.finish(gradient, backend.mirror(V_bar_V)))
