@@ -8,10 +8,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import numpy as np
-from scipy.special import gamma, kv
-
-from .._execution.backend import Array, Backend, HostArray
+from .._execution.backend import Array, Backend
+from .bessel import scaled_bessel
 from .nodes import Arguments, Evaluation, Leaf, Parameter
 
 #: A squared distance under this share of the squared norms has lost four digits to cancellation.
@@ -45,13 +43,16 @@ class Distances:
         left = xp.concat([self._x, xx, xp.ones_like(xx)], axis=-1)
         return left @ (factor * xp.concat([-2.0 * self._z, xp.ones_like(zz), zz], axis=-1)).mT
 
-    def squared(self) -> Array:
-        """The matrix, with a relative error under 1e-11 even for near points far from the rest."""
-        backend, r2 = self._backend, self.expanded()
-        near = backend.flatnonzero(r2 <= _CANCELLED * self._zz.mT)
-        if not len(near):
-            return r2
-        (n, m), d = r2.shape[-2:], self._x.shape[-1]
+    def squared(self, most: float = math.inf) -> Array:
+        """The matrix, capped. Its relative error is under 1e-11, even within far clusters."""
+        r2 = self.expanded()
+        if len(near := self._backend.flatnonzero(r2 <= _CANCELLED * self._zz.mT)):
+            self._recompute(r2, near)
+        return self._backend.xp.clip(r2, None, most, out=r2) if self.bound() > most else r2
+
+    def _recompute(self, r2: Array, near: Array) -> None:
+        """Replace some entries by sums of squared differences."""
+        backend, (n, m), d = self._backend, r2.shape[-2:], self._x.shape[-1]
         X, Z = self._X.reshape(-1, d), self._Z.reshape(-1, d)
         flat = r2.reshape(-1)
         step = max(backend.chunk_elements // d, 1)
@@ -60,7 +61,6 @@ class Distances:
             difference = (X[part // m] - Z[part // (n * m) * m + part % m]) * self._inverse_scale
             flat[part] = backend.dot(difference, difference)
         self._coincident = near[flat[near] == 0]
-        return r2
 
     def moments(self, G: Array) -> tuple[Array, Array]:
         """``Σ_i G[i, j] (x_i − z_j)`` and ``Σ_i G[i, j] (x_i − z_j)²``, column by column."""
@@ -119,13 +119,10 @@ class Radial(Leaf):
         return K, pullback
 
 
-def decay(backend: Backend, x: Array, most: float = _MOST_DECAY, in_place: bool = False) -> Array:
-    """``exp(−x)``. It caps ``x`` in place."""
-    xp = backend.xp
-    if float(xp.max(x)) > most:
-        xp.clip(x, None, most, out=x)
-    out = xp.negative(x, out=x) if in_place else -x
-    return xp.exp(out, out=out)
+def decay(backend: Backend, x: Array, capped: bool = False) -> Array:
+    """``exp(−x)``. Unless ``x`` is capped already, it is capped in place."""
+    out = -(x if capped else backend.xp.clip(x, None, _MOST_DECAY, out=x))
+    return backend.xp.exp(out, out=out)
 
 
 class SquaredExponential(Radial):
@@ -138,7 +135,7 @@ class SquaredExponential(Radial):
             K = distances.expanded(-1.0)
             at.backend.xp.exp(K, out=K)
         else:
-            K = decay(at.backend, distances.squared(), in_place=True)
+            K = decay(at.backend, distances.squared(_MOST_DECAY), capped=True)
         return Profile(K, lambda: K, 2.0)
 
 
@@ -158,12 +155,6 @@ class Quadratic(Radial):
         return Profile(K, lambda: K / (1.0 + s), 2.0, shape)
 
 
-def _bessel(nu: float, order: float, r: HostArray) -> HostArray:
-    """``2^(1−ν) / Γ(ν) r^order K_order(r)``, which is finite for the low orders used here."""
-    r = np.maximum(r, 1e-100)
-    return np.asarray(2.0 ** (1.0 - nu) / gamma(nu) * r**order * kv(order, r))
-
-
 @dataclass(frozen=True, eq=False)
 class Matern(Radial):
     """``f_ν(r) = 2^(1−ν) / Γ(ν) r^ν K_ν(r)`` at ``r = √(2ν)`` times the scaled distance.
@@ -179,15 +170,17 @@ class Matern(Radial):
         return 2.0 * self.nu
 
     def profile(self, at: Arguments, distances: Distances) -> Profile:
-        backend, nu, s = at.backend, self.nu, distances.squared()
-        xp = backend.xp
+        backend, nu, xp = at.backend, self.nu, at.backend.xp
+        s = distances.squared(min(_MOST_DECAY + nu, 700.0) ** 2)
         r = xp.sqrt(s) if nu > 2 else xp.sqrt(s, out=s)
 
         def bessel(nu: float, order: float) -> Array:
-            return backend.asarray(_bessel(nu, order, backend.to_host(r)))
+            """``2^(1−ν) / Γ(ν) r^order K_order(r)``."""
+            values = scaled_bessel(order, backend.to_host(r))
+            return backend.asarray(2.0 ** (1.0 - nu) / math.gamma(nu) * values)
 
         if nu == 0.5:
-            K = decay(backend, r)
+            K = decay(backend, r, capped=True)
             r += 1e-100  # the pullback drops coincident points, but must not divide by zero
             return Profile(K, lambda: K / r)
         if nu <= 1:
@@ -196,7 +189,7 @@ class Matern(Radial):
         steps = math.ceil(nu) - 2
         order = nu - steps
         if order == 1.5:
-            lower = decay(backend, r, min(_MOST_DECAY + nu, 700.0))
+            lower = decay(backend, r, capped=True)
             K = r
             K += 1.0
             K *= lower
