@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from sklearn.gaussian_process import GaussianProcessRegressor
+from sklearn.gaussian_process.kernels import RBF
 
 from sparse_gp_sklearn import SparseGPRegressor
 from sparse_gp_sklearn._execution.numpy_backend import NUMPY
@@ -53,7 +54,7 @@ def test_other_kernels_match_the_oracle(kernel, rule):
 
 
 @pytest.mark.parametrize("k", [1, 30, 70])
-@pytest.mark.parametrize("elements", [50, 2000])
+@pytest.mark.parametrize("elements", [4, 50, 2000])
 @pytest.mark.parametrize("rule", RULES)
 def test_chunks_of_queries_change_nothing(monkeypatch, rule, elements, k):
     monkeypatch.setattr(NUMPY, "chunk_elements", elements)
@@ -94,3 +95,15 @@ def test_draws_have_the_predicted_mean_and_covariance(rule, include_noise):
         assert_allclose(draws[:, target].mean(axis=1), mean[:, target], atol=0.03 * scale**0.5)
         assert_allclose(np.cov(draws[:, target]), cov[..., target], atol=0.03 * scale)
     assert abs(np.corrcoef(draws[0])[0, 1]) < 0.03
+
+
+@pytest.mark.parametrize("noise", [1e-10, 1e-7, 1e-4, 0.1, 1e3])
+@pytest.mark.parametrize("n_inducing", [3, 25, 60])
+def test_a_compact_variance_is_accurate_however_much_the_rows_explain(n_inducing, noise):
+    model = fixed(
+        RBF(1.5), selector=X[:n_inducing], block_size=1, power=0, noise_variance=noise
+    ).fit(X[:40], y[:40])
+    queries = np.vstack([QUERIES, X[:5], X[50:55]])
+    _, std = model.predict(queries, return_std=True, include_noise=False)
+    _, cov = model.predict(queries, return_cov=True, include_noise=False)
+    assert_allclose(std**2, np.diag(cov), rtol=1e-9, atol=1e-11)

@@ -60,9 +60,7 @@ def enough_neighbors(engine: Engine, posterior: Posterior, rows: Rows, most: int
 
     def log_std(probe: HostArray, k: int) -> float:
         X, members = backend.asarray(probes[probe, None]), nearest[probe, :k]
-        given = Conditional.build(
-            posterior, members, Observed.build(posterior, rows.take(members).on(backend))
-        )
+        given = Conditional.build(posterior, members, Observed.build(posterior, rows.take(members)))
         variance = given.spread(X, *given.kernels(X)).variance + given.observed.S.mean()
         return 0.5 * float(backend.xp.log(variance).sum())
 

@@ -29,8 +29,9 @@ class Observed(NamedTuple):
 
     @classmethod
     def build(cls, posterior: Posterior, rows: Rows) -> Observed:
-        """Project rows that are on the posterior's backend."""
+        """Project host rows, on the posterior's backend."""
         prior = posterior.prior
+        rows = rows.on(prior.backend)
         V = prior.whiten(prior.cross(rows.X)[0])
         variance = prior.covariance.variance(rows.X)[0]
         S = floored(prior.covariance.noise(rows.X)[0] + rows.noise, variance) / rows.weight
@@ -91,9 +92,12 @@ class Conditional(NamedTuple):
     def spread(self, X: Array, Kxu: Array, KxR: Array, vectors: bool = False) -> Spread:
         """The latent variance, of shape (B, q). It consumes both kernel matrices."""
         prior, V = self.posterior.prior, self.observed.V
-        backend = prior.backend
+        backend, variance = prior.backend, prior.covariance.variance(X)[0]
+        if not (self.members.size or vectors) and (F := self.posterior.explaining) is not None:
+            half = backend.times_lower(Kxu, F, transpose=True)
+            return Spread(backend.xp.clip(variance - backend.dot(half, half), 0.0, None))
         g, w = prior.whiten(Kxu), KxR
-        variance = prior.covariance.variance(X)[0] - backend.dot(g, g)
+        variance -= backend.dot(g, g)
         if self.members.size:
             half = backend.solve_lower(self.L, backend.add_product(KxR, g, V.mT, -1.0).mT)
             variance -= backend.xp.einsum("bkq,bkq->bq", half, half)

@@ -9,6 +9,8 @@ from .._execution.backend import HostArray
 
 #: Large leaves suit searches for a hundred neighbours in more than a few dimensions.
 _LEAF_SIZE = 64
+#: The order among so few queries makes no difference.
+_ORDER_LEAF_SIZE = 8
 
 
 class NeighborIndex:
@@ -27,4 +29,6 @@ class NeighborIndex:
 
     def order(self, X: HostArray) -> HostArray:
         """An order of the queries in which those that are near each other stay together."""
-        return np.asarray(KDTree(self._scaled(X), leafsize=8).indices)
+        if len(X) <= _ORDER_LEAF_SIZE:
+            return np.arange(len(X))
+        return np.asarray(KDTree(self._scaled(X), leafsize=_ORDER_LEAF_SIZE).indices)

@@ -157,7 +157,7 @@ class Blocks:
     ) -> tuple[Array, Array]:
         """Kfu_bar, in the memory of G, and ``−2 Σ Vᵀ Kbb_bar V``."""
         backend = self.backend
-        if self.approximation.ignores_blocks:
+        if self.approximation.ignores_blocks or not len(shared.m):
             return backend.add_product(G, beta, shared.mean_weights), 0.0
         V_bar = backend.add_product(G, beta, shared.m.mT)
         V_bar, local = backend.add_and_gram(V_bar, -2.0 * Kbb_bar, self.projection.V)

@@ -3,10 +3,18 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
+
+from numpy.linalg import LinAlgError
 
 from .._execution.backend import Array
 from .prior import Prior
+
+#: Under this trace of A, no variance is below a billionth of the prior's.
+_MOST_PRECISION = 1e9
+#: Keeps ``I − A⁻¹`` positive in directions that no row informs.
+_ROUNDING = 1e-13
 
 
 class Sums(NamedTuple):
@@ -54,3 +62,23 @@ class Posterior:
         backend = self.prior.backend
         half = backend.times_lower(out, self.LA_inv, transpose=True)
         return backend.dot(half, half)
+
+    @cached_property
+    def explaining(self) -> Array | None:
+        """The lower triangular F for which ``|F Ku*|² = vᵀ (I − A⁻¹) v``.
+
+        It halves the work of a variance. There is none if rounding has made ``I − A⁻¹``
+        indefinite, or if A is so large that the variance would be lost in the difference.
+        """
+        backend = self.prior.backend
+        if not len(self.m) or backend.diagonal(self.sums.precision).sum() > _MOST_PRECISION:
+            return None
+        # Reversing both axes turns a factorisation L Lᵀ into one of the form Lᵀ L.
+        reverse = backend.xp.flip
+        difference = -reverse(self.A_inv())
+        backend.diagonal(difference)[...] += 1.0 + _ROUNDING
+        try:
+            L = backend.xp.tril(backend.cholesky(difference))
+        except LinAlgError:
+            return None
+        return backend.times_lower(reverse(L).mT + 0.0, self.prior.Luu_inv)
