@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.gaussian_process.kernels import Kernel
 
 from ._execution.backend import HostArray
 from ._execution.chunks import Engine
@@ -49,6 +50,14 @@ def all_or_nothing(estimator: object) -> Iterator[None]:
         vars(estimator).clear()
         vars(estimator).update(before)
         raise
+
+
+def start_key(estimator: Any, *own: Any) -> tuple[Any, ...]:
+    """What a warm start must have in common with the fit that it follows."""
+    kernel = estimator.kernel
+    if kernel is not None:  # anything but a kernel starts afresh, and is refused there
+        kernel = repr(sorted(kernel.get_params().items()) if isinstance(kernel, Kernel) else kernel)
+    return kernel, *own, estimator.n_features_in_
 
 
 def warn_unless_converged(status: Status, max_iter: int) -> None:

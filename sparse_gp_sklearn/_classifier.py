@@ -19,16 +19,16 @@ from sklearn.utils import check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from ._base import all_or_nothing, open_engine, warn_unless_converged
+from ._base import all_or_nothing, open_engine, start_key, warn_unless_converged
 from ._execution.backend import HostArray
 from ._execution.threads import Workers
 from ._fitting.binary import Fitted, fit_binary
 from ._fitting.data import TrainingSet
 from ._fitting.labels import against_rest, merge_labelled
 from ._fitting.latent import Latent
+from ._fitting.model import WarmStart
 from ._fitting.problem import Report
 from ._fitting.settings import CommonSettings
-from ._fitting.training import WarmStart
 from ._inference.placement import rule_on
 from ._inference.prediction import predict_mean, predict_moments
 from ._inference.rules import Rule
@@ -216,9 +216,7 @@ class SparseGPClassifier(ProgressMixin, ClassifierMixin, BaseEstimator):
             return list(Parallel(at_once, require="sharedmem")(jobs))
 
     def _start_key(self) -> tuple[Any, ...]:
-        """What a warm start must have in common with the fit that it follows."""
-        kernel = self.kernel and repr(sorted(self.kernel.get_params().items()))
-        return kernel, self.classes_.tolist(), self.n_features_in_
+        return start_key(self, self.classes_.tolist())
 
     def _warm_starts(self) -> list[WarmStart]:
         if self.warm_start and getattr(self, "_started_from", None) == self._start_key():

@@ -16,8 +16,9 @@ from ._execution.backend import HostArray
 from ._execution.chunks import Engine, Rows, spans
 from ._execution.partitions import Partitions, Resident, Streamed
 from ._fitting.data import TargetScale, TrainingSet, block_codes, merge_rows
-from ._fitting.partitioned import AllRows, read_partition, survey
+from ._fitting.partitioned import AllRows, read_partition
 from ._fitting.settings import Settings
+from ._fitting.survey import survey
 
 #: The search's sample, in all and for each pseudo-point: more rows than any of its stages takes.
 SAMPLE_ROWS = 2**17

@@ -16,8 +16,8 @@ from ._base import all_or_nothing, per_target
 from ._execution.backend import HostArray
 from ._execution.chunks import Engine
 from ._fitting.data import merge_rows
-from ._fitting.held_out import Observations, leave_one_out
 from ._fitting.model import Model
+from ._fitting.observations import Observations, leave_one_out
 from ._fitting.settings import Settings
 from ._fitting.training import Trained
 from ._fitting.updating import Update

@@ -15,15 +15,22 @@ from sklearn.metrics import r2_score
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from ._base import all_or_nothing, open_engine, per_target, warn_unless_converged
+from ._base import (
+    all_or_nothing,
+    open_engine,
+    per_target,
+    start_key,
+    warn_unless_converged,
+)
 from ._execution.backend import HostArray
 from ._execution.chunks import Engine
-from ._fitting.model import Model
+from ._fitting.model import Model, WarmStart
 from ._fitting.problem import Problem
 from ._fitting.settings import Settings
-from ._fitting.training import Trained, WarmStart, train
-from ._inference import prediction as inference
+from ._fitting.training import Trained, train
+from ._inference.joint import predict_covariance, sample
 from ._inference.placement import rule_on
+from ._inference.prediction import predict_mean, predict_moments
 from ._inputs import is_dask, map_queries, read_queries, read_training
 from ._posterior_tools import PosteriorToolsMixin
 from ._progress import ProgressMixin
@@ -246,9 +253,7 @@ class SparseGPRegressor(
         return self
 
     def _start_key(self) -> tuple[Any, ...]:
-        """What a warm start must have in common with the fit that it follows."""
-        kernel = self.kernel and repr(sorted(self.kernel.get_params().items()))
-        return kernel, self.noise_variance, self.normalize_y, self.n_features_in_
+        return start_key(self, self.noise_variance, self.normalize_y)
 
     def _warm_start(self) -> WarmStart | None:
         if self.warm_start and getattr(self, "_started_from", None) == self._start_key():
@@ -352,7 +357,7 @@ class SparseGPRegressor(
     def _joint(self, queries: HostArray, include_noise: bool) -> tuple[HostArray, HostArray]:
         with self._engine() as engine:
             rule = rule_on(engine.backend, self._model.rule)
-            return inference.predict_covariance(rule, queries, engine.workers, include_noise)
+            return predict_covariance(rule, queries, engine.workers, include_noise)
 
     def sample_y(
         self, X: ArrayLike, n_samples: int = 1, random_state: Any = 0, include_noise: bool = True
@@ -382,7 +387,7 @@ class SparseGPRegressor(
         _check_joint_size(n, max(n, n_draws))
         normals = check_random_state(random_state).standard_normal((n, n_draws))
         mean, cov = self._joint(queries, include_noise)
-        draws = inference.sample(cov, normals).reshape(n, n_samples, -1) + mean[:, None]
+        draws = sample(cov, normals).reshape(n, n_samples, -1) + mean[:, None]
         return np.moveaxis(per_target(draws * scale + shift), 1, -1)
 
     def log_marginal_likelihood(
@@ -446,8 +451,8 @@ def _moments(
     with new_engine() as engine:
         rule = rule_on(engine.backend, model.rule)
         if not with_std:
-            return inference.predict_mean(rule, X, engine.workers)[:, None]
-        mean, variance = inference.predict_moments(rule, X, engine.workers, include_noise)
+            return predict_mean(rule, X, engine.workers)[:, None]
+        mean, variance = predict_moments(rule, X, engine.workers, include_noise)
     return np.stack(np.broadcast_arrays(mean, np.sqrt(variance)[:, None]), axis=1)
 
 

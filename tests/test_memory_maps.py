@@ -14,7 +14,8 @@ from sparse_gp_sklearn._execution.numpy_backend import NUMPY
 from sparse_gp_sklearn._execution.partitions import Streamed
 from sparse_gp_sklearn._execution.threads import Workers
 from sparse_gp_sklearn._fitting.data import TargetScale, merge_rows
-from sparse_gp_sklearn._fitting.partitioned import read_partition, survey
+from sparse_gp_sklearn._fitting.partitioned import read_partition
+from sparse_gp_sklearn._fitting.survey import survey
 from sparse_gp_sklearn.partition import TreePartitioner
 
 from .engine_support import (

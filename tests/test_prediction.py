@@ -8,7 +8,7 @@ from sklearn.gaussian_process.kernels import RBF
 
 from sparse_gp_sklearn import SparseGPRegressor
 from sparse_gp_sklearn._execution.numpy_backend import NUMPY
-from sparse_gp_sklearn._inference import prediction as prediction_module
+from sparse_gp_sklearn._inference import joint as joint_module
 
 from .oracle import Dense, nearest
 from .support import KERNELS, block_labels, surface
@@ -58,7 +58,7 @@ def test_other_kernels_match_the_oracle(kernel, rule):
 @pytest.mark.parametrize("rule", RULES)
 def test_chunks_of_queries_change_nothing(monkeypatch, rule, elements, k):
     monkeypatch.setattr(NUMPY, "chunk_elements", elements)
-    monkeypatch.setattr(prediction_module, "_TILE", 16)
+    monkeypatch.setattr(joint_module, "_TILE", 16)
     monkeypatch.setattr("sparse_gp_sklearn._inference.rules._FEWEST_QUERIES", 4)
     targets, noise = np.column_stack([y, X[:, 1]]), np.linspace(0, 0.3, len(X))
     check_against_oracle(KERNELS["ard"], [0.8, 1.4], rule, 1, "ragged", k, targets, noise)

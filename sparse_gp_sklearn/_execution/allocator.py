@@ -1,7 +1,8 @@
-"""Let the C allocator reuse a chunk's temporaries in a process that was started not to.
+"""Let the C allocator reuse a chunk's temporaries.
 
-Dask starts its workers with ``MALLOC_TRIM_THRESHOLD_`` set. glibc then takes every large array
-from the system and gives it back, and the page faults double the time of a pass.
+Until its thresholds have grown, glibc takes every large array from the system and gives it back,
+and the page faults double the time of a pass. Dask starts its workers with
+``MALLOC_TRIM_THRESHOLD_`` set, which keeps them from growing.
 """
 
 from __future__ import annotations
@@ -15,14 +16,24 @@ from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 
+import numpy as np
+
 #: Parameters of ``mallopt``, from malloc.h.
 _TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3
 #: The values that glibc grows to when it is left alone, and the one that it starts from.
 _REUSING = {_TRIM_THRESHOLD: 2**26, _MMAP_THRESHOLD: 2**25}
 _FIRST_MMAP_THRESHOLD = 2**17
+#: Just under the largest block whose release makes them grow.
+_WARM_BYTES = 31 * 2**20
 
 _lock = threading.Lock()
 _holders: list[None] = []
+
+
+@cache
+def raise_thresholds() -> None:
+    """Make them grow as they would on their own, by releasing one large block."""
+    np.empty(_WARM_BYTES, dtype=np.uint8)
 
 
 @cache
@@ -45,7 +56,7 @@ def _apply(settings: dict[int, int]) -> None:
 
 @contextmanager
 def reusing_memory() -> Iterator[None]:
-    """The settings are process-wide, so overlapping calls share them and the last one ends them."""
+    """Override fixed thresholds. Overlapping calls share that, and the last one ends it."""
     with _lock:
         _holders.append(None)
         _apply(_REUSING if _started_with() else {})

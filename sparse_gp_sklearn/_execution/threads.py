@@ -12,23 +12,20 @@ from contextvars import copy_context
 from functools import cache, reduce
 from typing import Any, TypeVar
 
-import numpy as np
 from joblib import effective_n_jobs
 from threadpoolctl import ThreadpoolController
+
+from .allocator import raise_thresholds
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 #: Tasks in flight for each thread: enough to keep it busy, few enough to bound memory.
 _QUEUE_DEPTH = 3
-#: Just under the largest block whose release makes glibc keep freed memory for reuse.
-_WARM_BYTES = 31 * 2**20
 
 
 @cache
 def _blas() -> Any:
-    # Otherwise every chunk's temporaries go back to the system and fault in again.
-    np.empty(_WARM_BYTES, dtype=np.uint8)
     return ThreadpoolController().select(user_api="blas").lib_controllers
 
 
@@ -105,6 +102,7 @@ def total(results: Iterable[Result]) -> Result:
 @contextmanager
 def open_workers(n_jobs: int | None) -> Iterator[Workers]:
     """Threads for one user call. ``None`` takes as many as BLAS is allowed right now."""
+    raise_thresholds()
     with _BLAS_LIMIT as allowed:
         count = allowed if n_jobs is None else effective_n_jobs(n_jobs)
         name = f"sparse_gp-{next(_POOL_NUMBERS)}-"

@@ -21,13 +21,13 @@ from .data import TrainingSet
 from .energy import EnergyProblem, Hyperprior
 from .labels import draw
 from .latent import Latent
+from .model import WarmStart
 from .optimisers import Outcome, Status, lbfgs, run_callable, trust_region
 from .parts import Parts, Selection
 from .polishing import step_sizes
 from .problem import Problem, Report, Search
 from .settings import CommonSettings
-from .starts import Candidate, Scales, data_driven, default_signal, random_start, within_bounds
-from .training import WarmStart
+from .starts import Candidate, Scales, data_driven, default_signal, within_bounds
 
 POWER = 0.5
 INDUCING = 256
@@ -108,13 +108,12 @@ class _Run:
         ours = all(
             map(is_auto, [settings.n_inducing, settings.selector, settings.optimize_inducing])
         )
-        staged = isinstance(settings.optimizer, str)
         #: How many of the pseudo-points take part in the search, if not all.
-        self.searched = _MOVING if self.moves and ours and staged else None
+        self.searched = _MOVING if self.moves and ours and settings.staged else None
 
         scales, rng = Scales.of(data.rows), np.random.RandomState(seed)
         self.search = Search(engine, scales, settings.max_iter, settings.tol, report, rng)
-        most = max(_ROWS, _ROWS_EACH * self.count) if staged else size
+        most = max(_ROWS, _ROWS_EACH * self.count) if settings.staged else size
         self.sample = draw(data, most, rng)
         #: One for each stage that has run.
         self.outcomes: list[Outcome] = []
@@ -132,8 +131,7 @@ class _Run:
     def _select(
         self, data: TrainingSet, covariance: Covariance, selector: Any, count: int
     ) -> Selection:
-        kernel = Candidate(self.template, covariance).kernel()
-        return Parts(data, kernel, covariance.metric(), self.seed).select(selector, count)
+        return Parts(data, Candidate(self.template, covariance), self.seed).select(selector, count)
 
     def _problem(self, data: TrainingSet, Z: HostArray, moves: bool = False) -> EnergyProblem:
         engine, rows, approximation = self.search.engine, data.rows, Approximation(self.power)
@@ -159,10 +157,6 @@ class _Run:
             self.information = outcome.information / problem.size
         return outcome
 
-    @property
-    def _interrupted(self) -> bool:
-        return bool(self.outcomes) and self.outcomes[-1].status is Status.INTERRUPTED
-
     def first_estimate(self, warm: WarmStart | None) -> Covariance:
         """The kernel in whose metric the pseudo-points are chosen."""
         start, scales = self.start, self.search.scales
@@ -170,7 +164,7 @@ class _Run:
             self.template = warm.kernel
             self.start = compile_kernel(warm.kernel, scales.spread)
             return self.start
-        if not isinstance(self.settings.optimizer, str) or not len(start.theta):
+        if not self.settings.staged or not len(start.theta):
             return start
         few = draw(self.sample, _FIRST_ROWS, self.search.rng)
         problem = self._problem(few, self._select(few, start, "random", _FIRST_INDUCING).Z)
@@ -198,21 +192,18 @@ class _Run:
     ) -> tuple[Covariance, HostArray, Posterior | None]:
         """The best search from the estimate and from each restart, with the sample's posterior."""
         free = len(covariance.theta) or self.moves
-        if self.settings.optimizer is None or not free or self._interrupted:
+        if self.settings.optimizer is None or not free or self.search.interrupted:
             return covariance, Z, None
         Z, spare = np.split(Z, [self.searched or len(Z)])
         problem, search = self._problem(self.sample, Z, self.moves), self.search
         outcomes = [self._climb("objective", problem, covariance.theta)]
-        for _ in range(self.settings.n_restarts_optimizer):
-            if outcomes[-1].status is Status.INTERRUPTED:
-                break
-            theta = random_start(covariance, search.scales, search.rng)
+        for theta in search.restarts(covariance, self.settings.n_restarts_optimizer):
             outcomes.append(self._climb("restart", problem, theta))
         best = max(outcomes, key=lambda outcome: outcome.value)
         self.outcomes.append(best)
         theta, Z = problem.unpack(best.x)
         Z = np.vstack([Z, spare])
-        if len(spare) and not self._interrupted:
+        if len(spare) and not search.interrupted:
             # More points can follow shorter length scales.
             problem = self._problem(self.sample, Z)
             self.outcomes.append(best := self._climb("kernel", problem, theta, _SLACK))

@@ -69,15 +69,15 @@ def _loss(found: HeldOut | None) -> float:
     return 0.5 * float(np.log(squares.mean() + 1e-300) + _DENSITY_WEIGHT * deviance)
 
 
-def _with_nu(search: Search, estimate: Estimate, nu: float, fixed_noise: float | None) -> Estimate:
-    candidate = Candidate.build(default_signal(search.scales, nu), search.scales, fixed_noise)
+def _with_nu(search: Search, estimate: Estimate, nu: float) -> Estimate:
+    candidate = search.candidate(default_signal(search.scales, nu))
     return replace(estimate, candidate=candidate.at(estimate.candidate.covariance.theta))
 
 
-def smoother(search: Search, estimate: Estimate, fixed_noise: float | None) -> list[Estimate]:
+def smoother(search: Search, estimate: Estimate) -> list[Estimate]:
     """The RBF form of a default Matérn kernel: few pseudo-points represent it much better."""
     is_matern = isinstance(estimate.candidate.covariance.leaves[0], Matern)
-    return [_with_nu(search, estimate, math.inf, fixed_noise)] if is_matern else []
+    return [_with_nu(search, estimate, math.inf)] if is_matern else []
 
 
 def _simpler(search: Search, rows: Rows, estimate: Estimate, sample: Sample) -> Estimate | None:
@@ -103,9 +103,7 @@ def _simpler(search: Search, rows: Rows, estimate: Estimate, sample: Sample) -> 
     return simpler
 
 
-def fit_default(
-    search: Search, rows: Rows, first: Candidate, fixed_noise: float | None
-) -> Estimate:
+def fit_default(search: Search, rows: Rows, first: Candidate) -> Estimate:
     """Estimate the first kernel, then change ν for as long as that helps."""
     start = best = scout(search, rows, first)
     assert best.sample is not None
@@ -120,7 +118,7 @@ def fit_default(
     loss = judge(jury, best)
     for ladder in _LADDERS:
         for nu in ladder:
-            rival = _with_nu(search, best, nu, fixed_noise)
+            rival = _with_nu(search, best, nu)
             rival = climb(search, "smoothness", few, rival, overall=True, slack=_SLACK)
             if judge(few, rival) > judge(few, best) + _HOPELESS:
                 break

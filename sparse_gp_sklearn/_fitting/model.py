@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import astuple, dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.gaussian_process.kernels import Kernel
@@ -131,3 +131,12 @@ class Model:
             state["settled"],
             state["searched"],
         )
+
+
+class WarmStart(NamedTuple):
+    """Where an earlier fit with the same kernel and noise settings ended."""
+
+    kernel: Kernel
+    Z: HostArray
+    model: Model | None = None
+    selector: Any = None

@@ -86,7 +86,9 @@ def _best_step(
         H = H[np.ix_(free, free)]
         L = np.linalg.cholesky(H + np.diag(ridge + 1e-9 * np.diagonal(H)))
         target = solve_triangular(L, g[free], lower=True, check_finite=False)
-        step[free] = lsq_linear(L.T, target, (low[free], high[free]), method="bvls").x
+        step[free] = solve_triangular(L.T, target, check_finite=False)
+        if np.any((step < low) | (step > high)):
+            step[free] = lsq_linear(L.T, target, (low[free], high[free]), method="bvls").x
     return step
 
 

@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.base import clone
-from sklearn.gaussian_process.kernels import Kernel
 from sklearn.utils import check_array
 
 from .. import partition, selection
 from .._execution.backend import HostArray
 from .._validation import MAX_INDUCING, check_choice, check_limit
 from .data import TrainingSet, renumber
+from .starts import Candidate
 
 SELECTORS = {
     "greedy": selection.GreedyVarianceSelector,
@@ -84,18 +84,19 @@ class Parts:
     """What an estimator offers to its parts."""
 
     data: TrainingSet
-    kernel: Kernel
-    metric: HostArray
+    candidate: Candidate
     seed: int
 
     def _fit(self, template: Any, **offered: Any) -> tuple[Any, HostArray, Any]:
         """A fitted clone, with the scale and order of the rows that it saw."""
         part = clone(template)
         own = part.get_params(deep=False)
-        scale = np.ones_like(self.metric) if "kernel" in own else self.metric
+        scale = self.candidate.covariance.metric()
+        if "kernel" in own:
+            scale, offered["kernel"] = np.ones_like(scale), self.candidate.kernel()
         if "inducing_points" in offered:
             offered["inducing_points"] = offered["inducing_points"] / scale
-        offered |= {"kernel": self.kernel, "random_state": self.seed}
+        offered["random_state"] = self.seed
         part.set_params(**{k: v for k, v in offered.items() if k in own and own[k] is None})
         # Another's part may rely on the order that the rows came in.
         order = slice(None) if type(part) in _OURS else np.argsort(self.data.arrival)
@@ -110,10 +111,10 @@ class Parts:
             part, scale, _ = self._fit(template, n_inducing=n_inducing)
             points = _fitted_attribute(part, "inducing_points_", "cluster_centers_")
         Z = check_array(points, dtype=np.float64, order="C", input_name="selector")
-        if Z.shape[1] != len(self.metric):
+        if Z.shape[1] != (n_features := self.data.rows.X.shape[1]):
             raise ValueError(
                 f"The selector's pseudo-points have {Z.shape[1]} columns, but X has "
-                f"{len(self.metric)}. They must be points in the space of X."
+                f"{n_features}. They must be points in the space of X."
             )
         check_limit("The number of pseudo-points", len(Z), MAX_INDUCING, "Select fewer.")
         return Selection(Z * scale, part)

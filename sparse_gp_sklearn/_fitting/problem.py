@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Self, TypeAlias, TypeVar
 
 import numpy as np
+from sklearn.gaussian_process.kernels import Kernel
 
 from .._covariance import Covariance
 from .._execution.backend import HostArray
@@ -16,7 +17,7 @@ from .._inference.objective import EXACT, Approximation, condition, evaluate, ev
 from .._inference.posterior import Posterior
 from .._inference.prior import Prior
 from .optimisers import Point, Stopping
-from .starts import Scales, inner_bounds
+from .starts import Candidate, Scales, inner_bounds, random_start
 
 #: Told the stage, the iteration and the objective for each row. A true result ends the search.
 Report: TypeAlias = Callable[[str, int, float], bool | None]
@@ -122,8 +123,20 @@ class Search:
     tol: float
     report: Report
     rng: np.random.RandomState
+    #: On the normalised scale.
+    fixed_noise: float | None = None
     #: Once a report has asked to stop, every later stage stops at its start.
     interrupted: bool = False
+
+    def candidate(self, kernel: Kernel) -> Candidate:
+        """A regressor's kernel, with its noise."""
+        return Candidate.build(kernel, self.scales, self.fixed_noise)
+
+    def restarts(self, covariance: Covariance, count: int) -> Iterator[HostArray]:
+        """Random values of theta, until the search is interrupted."""
+        for _ in range(count):
+            if not self.interrupted:
+                yield random_start(covariance, self.scales, self.rng)
 
     def stopping(self, stage: str, size: int, slack: float = 1.0) -> Stopping:
         """The stopping rule of a stage on this many rows, ``slack`` times looser than asked."""

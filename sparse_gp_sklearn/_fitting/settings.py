@@ -63,6 +63,11 @@ class CommonSettings:
         """Read and check an estimator's parameters."""
         return cls(**{field.name: getattr(estimator, field.name) for field in fields(cls)})
 
+    @property
+    def staged(self) -> bool:
+        """Whether the search is the built-in one."""
+        return isinstance(self.optimizer, str)
+
     def inducing_count(self, n_rows: int, default: int) -> int:
         """The number of pseudo-points to ask for. A value on the selector wins."""
         if isinstance(self.selector, str) or hasattr(self.selector, "fit"):

@@ -32,14 +32,12 @@ def locally_needed(covariance: Covariance, count: int) -> int:
     return -(-count // 2) if rough else count
 
 
-def select_automatically(
-    parts: Parts, covariance: Covariance, most: int, may_stop_early: bool
-) -> Selection:
+def select_automatically(parts: Parts, most: int, may_stop_early: bool) -> Selection:
     """Greedy points if they explain practically all of the prior, and k-means centres otherwise.
 
     Where much stays unexplained the greedy choice goes to outliers, and k-means to the rows.
     """
-    rows = parts.data.rows
+    rows, covariance = parts.data.rows, parts.candidate.covariance
     variance = covariance.variance(rows.X[:1])[0][0]
     noise = covariance.mean_noise(rows.X, rows.weight) + rows.noise.mean()
     tol = _NEGLIGIBLE * noise / max(variance * np.sqrt(rows.size), 1e-300)

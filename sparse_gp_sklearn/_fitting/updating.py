@@ -19,10 +19,10 @@ from .._inference.placement import posterior_on
 from .._inference.posterior import Posterior, Sums
 from .data import TrainingSet, renumber
 from .matching import find_blocks, find_rows
-from .model import Model
+from .model import Model, WarmStart
 from .problem import Problem
 from .settings import Settings, check_block_size
-from .training import Trained, WarmStart, train
+from .training import Trained, train
 
 #: Laying out afresh at this growth costs five passes over the rows in all, however they arrive.
 _GROWTH = 1.25

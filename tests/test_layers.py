@@ -1,0 +1,75 @@
+"""Imports point one way, and each optional library is known in one place."""
+
+import ast
+from graphlib import TopologicalSorter
+from importlib.util import resolve_name
+from pathlib import Path
+
+import pytest
+
+import sparse_gp_sklearn
+
+ROOT = Path(sparse_gp_sklearn.__file__).parent
+#: From the bottom, as on the contributing page.
+LAYERS = [
+    ["_execution", "_validation"],
+    ["_covariance", "_geometry", "_tree"],
+    ["_inference"],
+    ["selection", "partition"],
+    ["_fitting"],
+    ["_base", "_inputs", "_progress", "_posterior_tools", "_regressor", "_classifier"],
+    ["_predictive", "_displays", "kernels", "metrics", "plotting"],
+    ["__init__"],
+]
+HEIGHT = {name: height for height, names in enumerate(LAYERS) for name in names}
+
+
+def imports(path):
+    """Full names, such as ``numpy`` and ``top._execution.chunks.Rows``."""
+    package = ".".join(["top", *path.relative_to(ROOT).parts[:-1]])
+    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            module = resolve_name("." * node.level + (node.module or ""), package)
+            yield from (f"{module}.{alias.name}" for alias in node.names)
+
+
+IMPORTS = {
+    ".".join(path.relative_to(ROOT).with_suffix("").parts): list(imports(path))
+    for path in ROOT.rglob("*.py")
+}
+
+
+def users(library):
+    return {m for m, names in IMPORTS.items() if any(n.split(".")[0] == library for n in names)}
+
+
+def test_no_module_imports_from_a_higher_layer():
+    upwards = [
+        (module, name)
+        for module, names in IMPORTS.items()
+        for name in names
+        if name.startswith("top.") and HEIGHT[name.split(".")[1]] > HEIGHT[module.split(".")[0]]
+    ]
+    assert not upwards
+
+
+def test_imports_have_no_cycle():
+    graph = {
+        module: {other for other in IMPORTS for name in names if name.startswith(f"top.{other}.")}
+        for module, names in IMPORTS.items()
+    }
+    assert set(TopologicalSorter(graph).static_order()) == set(IMPORTS)
+
+
+def test_the_maths_knows_nothing_of_scikit_learn():
+    assert not [m for m in users("sklearn") if m.startswith(("_inference", "_execution"))]
+
+
+@pytest.mark.parametrize(
+    ("library", "module"),
+    [("torch", "torch_backend"), ("dask", "dask_partitions"), ("threadpoolctl", "threads")],
+)
+def test_one_module_knows_each_engine(library, module):
+    assert users(library) == {f"_execution.{module}"}
