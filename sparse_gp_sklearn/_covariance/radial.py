@@ -41,7 +41,8 @@ class Distances:
         """The matrix times a factor, with an absolute error of a few roundings of the bound."""
         xp, xx, zz = self._backend.xp, self._xx, self._zz
         left = xp.concat([self._x, xx, xp.ones_like(xx)], axis=-1)
-        return left @ (factor * xp.concat([-2.0 * self._z, xp.ones_like(zz), zz], axis=-1)).mT
+        right = [(-2.0 * factor) * self._z, xp.full_like(zz, factor), factor * zz]
+        return left @ xp.concat(right, axis=-1).mT
 
     def squared(self, most: float = math.inf) -> Array:
         """The matrix, capped. Its relative error is under 1e-11, even within far clusters."""

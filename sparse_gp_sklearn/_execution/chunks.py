@@ -14,8 +14,8 @@ from .threads import Workers, total
 
 Result = TypeVar("Result")
 
-#: Chunks of single rows grow by a factor in this range, as far as leaves enough for the threads.
-_GROWTH = (2, 3)
+#: Chunks of single rows grow by up to this factor, as far as leaves enough for the threads.
+_MOST_GROWTH = 3
 _ENOUGH_CHUNKS = 24
 
 
@@ -78,6 +78,14 @@ def spans(n: int, most: int) -> list[slice]:
     return [slice(i * n // count, (i + 1) * n // count) for i in range(count)]
 
 
+def long_spans(n: int, most: int, least_factor: int) -> list[slice]:
+    """Spans of single rows, whose time goes to products that gain from length."""
+    most *= min(max(n // (_ENOUGH_CHUNKS * most), least_factor), _MOST_GROWTH)
+    if n > most:  # an odd one out would leave the other threads idle
+        most = math.ceil(n / (2 * math.ceil(n / (2 * most))))
+    return spans(n, most)
+
+
 def stacked_blocks(labels: HostArray, n_inducing: int, elements: int) -> Iterator[HostArray]:
     """Row numbers of shape (blocks, rows a block), for chunks of about ``elements`` entries.
 
@@ -90,9 +98,8 @@ def stacked_blocks(labels: HostArray, n_inducing: int, elements: int) -> Iterato
         # Fewer than M rows would not repay the M x M sum that each chunk returns.
         most_rows = max(elements // (n_inducing + size), n_inducing)
         first = starts[sizes == size]
-        if size == 1:  # nearly all their time is in products, which gain from length
-            most_rows *= int(np.clip(len(first) // (_ENOUGH_CHUNKS * most_rows), *_GROWTH))
-        for span in spans(len(first), round(most_rows / size)):
+        n, most = len(first), round(most_rows / size)
+        for span in spans(n, most) if size > 1 else long_spans(n, most, least_factor=2):
             yield order[first[span, None] + np.arange(size)]
 
 

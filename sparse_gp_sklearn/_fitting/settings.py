@@ -22,6 +22,8 @@ INDUCING = 256
 #: Predicting a share of n rows costs n k², so smaller data can afford more neighbours, k.
 _NEIGHBOR_WORK = 6e8
 _MOST_NEIGHBORS = (128, 256)
+#: BLAS works in tiles, so that 129 neighbours cost as much as 136.
+_TILE = 8
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -138,6 +140,7 @@ class Settings(CommonSettings):
         if is_auto(power):
             power = 0.0 if self.objective == "tight" else 0.5 if self.compact else 1.0
         affordable = int(np.clip(np.sqrt(_NEIGHBOR_WORK / n_rows), *_MOST_NEIGHBORS))
+        affordable -= affordable % _TILE
         n_neighbors = min(affordable if is_auto(self.n_neighbors) else self.n_neighbors, n_rows)
         check.check_limit(
             "The number of neighbours", n_neighbors, check.MAX_NEIGHBORS, "Lower n_neighbors."

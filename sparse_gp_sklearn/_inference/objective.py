@@ -163,11 +163,10 @@ class Blocks:
         V_bar, local = backend.add_and_gram(V_bar, -2.0 * Kbb_bar, self.projection.V)
         return backend.times_lower(V_bar, self.prior.Luu_inv), local
 
-    def derivatives(self, shared: _Shared) -> Derivatives:
+    def derivatives(self, shared: _Shared, beta: Array) -> Derivatives:
         """The second pass."""
         backend, approximation, D = self.backend, self.approximation, self.projection.D
         n_targets = self.rows.y.shape[-1]
-        beta = self.beta(shared.m)
         Lambda_inv = backend.cholesky_inverse(self.L)
         Lambda_bar, G = self._Lambda_bar(shared, beta, Lambda_inv)
         S_bar = backend.diagonal(Lambda_bar) + 0.0
@@ -216,7 +215,8 @@ def _first_pass(prior: Prior, approximation: Approximation, keep: bool, chunk: C
 def _second_pass(
     prior: Prior, approximation: Approximation, shared: _Shared, chunk: Chunk
 ) -> Derivatives:
-    return (chunk.kept or Blocks(prior, approximation, chunk.rows)).derivatives(shared)
+    blocks = chunk.kept or Blocks(prior, approximation, chunk.rows)
+    return blocks.derivatives(shared, blocks.beta(shared.m))
 
 
 def condition(prior: Prior, approximation: Approximation, data: Chunked) -> Posterior:
@@ -253,8 +253,9 @@ def evaluate(prior: Prior, approximation: Approximation, data: Chunked) -> Evalu
 def _both_passes(prior: Prior, chunk: Chunk) -> _Independent:
     blocks = Blocks(prior, EXACT, chunk.rows)
     _, m, value = blocks.sums()
-    derivatives = blocks.derivatives(_Shared(m, prior.Luu_inv, m.mT))
-    return _Independent(value, derivatives.gradient.theta, blocks.information(blocks.beta(m)))
+    beta = blocks.beta(m)
+    derivatives = blocks.derivatives(_Shared(m, prior.Luu_inv, m.mT), beta)
+    return _Independent(value, derivatives.gradient.theta, blocks.information(beta))
 
 
 def evaluate_independent(prior: Prior, data: Chunked) -> Evaluated:

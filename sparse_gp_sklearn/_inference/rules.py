@@ -10,7 +10,7 @@ from functools import cached_property
 import numpy as np
 
 from .._execution.backend import HostArray
-from .._execution.chunks import Rows, spans
+from .._execution.chunks import Rows, long_spans
 from .._execution.threads import Result, Workers
 from .conditional import Conditional, Observed
 from .neighbors import NeighborIndex
@@ -47,7 +47,8 @@ class Rule(ABC):
 
     def _query_spans(self, n: int, k: int) -> list[slice]:
         width = k + len(self.posterior.m) + 1
-        return spans(n, max(self.posterior.prior.backend.chunk_elements // width, _FEWEST_QUERIES))
+        most = max(self.posterior.prior.backend.chunk_elements // width, _FEWEST_QUERIES)
+        return long_spans(n, most, least_factor=1)
 
 
 class SharedRule(Rule):
