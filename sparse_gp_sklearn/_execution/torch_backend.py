@@ -11,8 +11,8 @@ from array_api_compat import torch as namespace
 
 from .backend import Array, Backend, HostArray, backend_of
 
-#: A chunk's matrix takes 1/480 of a GPU's memory, so the 96 that neighbours share take a fifth.
-_BYTES_FOR_EACH_ELEMENT = 3840
+#: A chunk's matrix takes 1/400 of a GPU's memory, so the 80 that neighbours share take a fifth.
+_BYTES_FOR_EACH_ELEMENT = 3200
 #: The share of a GPU's memory that the first pass may keep for the second.
 _KEPT_SHARE = 0.3
 #: Main memory is budgeted like a small GPU: larger chunks only fall out of the cache.

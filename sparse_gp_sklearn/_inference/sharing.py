@@ -22,7 +22,7 @@ from .posterior import Posterior
 Visitor: TypeAlias = Callable[[HostArray, Conditional], Result]
 
 #: The most memory, in chunks, for a round's sets, for its V or D, and for a group's D.
-_SET_CHUNKS, _ROUND_CHUNKS, _GROUP_CHUNKS = 8, 96, 16
+_SET_CHUNKS, _ROUND_CHUNKS, _GROUP_CHUNKS = 4, 80, 16
 #: A round is cut into this many groups for the threads, or more if their sets are large.
 _GROUPS = 8
 #: Chunks in a stack of sets, whose kernels are evaluated in strips, and in a piece of the union.
