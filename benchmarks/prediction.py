@@ -5,7 +5,9 @@ The default model beside GPBoost is in end_to_end.py.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import partial
+from itertools import count
 from operator import itemgetter
 
 import numpy as np
@@ -23,11 +25,17 @@ def _norms(mean: np.ndarray, variance: np.ndarray) -> list[float]:
     return [float(np.linalg.norm(mean)), float(np.linalg.norm(variance))]
 
 
+def _afresh(predict: Callable, queries: np.ndarray) -> Callable:
+    """A call on the queries in a new order each time, since GPy caches its last kernel matrices."""
+    shifts = count()
+    return lambda: predict(np.roll(queries, next(shifts), axis=0))
+
+
 def measure_ours(*size: int) -> Record:
     """Means and standard deviations from a compact model. The power doesn't change the work."""
     (case, queries), checks = _inputs(*size), {}
     for model in ("fitc", "vfe"):
-        call = partial(fit_ours(case, model).predict, queries, return_std=True)
+        call = _afresh(partial(fit_ours(case, model).predict, return_std=True), queries)
         mean, std = call()
         checks[model] = _norms(mean, std**2)
     return {"seconds": warm(call, 0.0)[1], "checks": checks}
@@ -36,7 +44,7 @@ def measure_ours(*size: int) -> Record:
 def measure_peer(peer: str, *size: int) -> Record:
     """Means and variances from a peer's VFE model, in its fastest mode."""
     case, queries = _inputs(*size)
-    timings = (warm(partial(call, queries), 0.0) for call in PEERS[peer].build(case, "vfe").predict)
+    timings = (warm(_afresh(call, queries), 0.0) for call in PEERS[peer].build(case, "vfe").predict)
     moments, seconds = min(timings, key=itemgetter(1))
     return {"seconds": seconds, "check": _norms(*moments)}
 
@@ -59,8 +67,8 @@ def compare_regimes(n_exact: int, n: int, n_queries: int, seconds: float) -> Non
     }
     for model, rows in models.values():
         model.fit(*synthetic(rows, COLUMNS))
-    for count in (1, n_queries):
-        queries, baseline = synthetic(count, COLUMNS, seed=2)[0], None
+    for size in (1, n_queries):
+        queries, baseline = synthetic(size, COLUMNS, seed=2)[0], None
         for name, (model, rows) in models.items():
             mean, std = (
                 1e3 * warm(partial(model.predict, queries, return_std=flag), seconds)[1]
@@ -68,7 +76,7 @@ def compare_regimes(n_exact: int, n: int, n_queries: int, seconds: float) -> Non
             )
             baseline = baseline or (mean, std)
             ratios = {"mean_ratio": mean / baseline[0], "std_ratio": std / baseline[1]}
-            label = {"queries": count, "model": name, "N": rows}
+            label = {"queries": size, "model": name, "N": rows}
             show({**label, "mean_ms": mean, "std_ms": std, **ratios, "mean_share": mean / std})
 
 
