@@ -21,8 +21,8 @@ from .posterior import Posterior
 #: Given the numbers of queries, of shape (B, q), and the B sets of rows that serve them.
 Visitor: TypeAlias = Callable[[HostArray, Conditional], Result]
 
-#: The most memory, in chunks, for a round's sets, for its V or D, and for a group's D.
-_SET_CHUNKS, _ROUND_CHUNKS, _GROUP_CHUNKS = 4, 80, 16
+#: The most memory, in chunks, for a round's sets and V, for its D, and for a group's D.
+_SET_CHUNKS, _V_CHUNKS, _ROUND_CHUNKS, _GROUP_CHUNKS = 4, 48, 80, 16
 #: A round is cut into this many groups for the threads, or more if their sets are large.
 _GROUPS = 8
 #: Chunks in a stack of sets, whose kernels are evaluated in strips, and in a piece of the union.
@@ -79,7 +79,7 @@ class OwnSets:
     ) -> Iterator[Result]:
         union, n = np.unique(sets), len(queries)
         width = len(self.posterior.m) + self.rows.X.shape[1] + self.rows.y.shape[1]
-        parts = -(-len(union) * width // (_ROUND_CHUNKS * self._elements))
+        parts = -(-len(union) * width // (_V_CHUNKS * self._elements))
         if parts > 1 and n > 1:
             for span in spans(n, -(-n // parts)):
                 yield from self._round(visit, queries[span], sets[span])
