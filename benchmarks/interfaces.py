@@ -151,7 +151,7 @@ def table() -> dict[str, Row]:
 def seconds(call: Callable[[], Any], tiny: bool) -> float:
     """A slow call is timed once. A quick one is timed again, now that it is warm."""
     first = timed(call)[1]
-    return first if first > 0.3 or tiny else timed(call, 1 if first > 0.05 else 5)[1]
+    return first if first > 1.0 or tiny else timed(call, 1 if first > 0.05 else 5)[1]
 
 
 def main() -> None:
