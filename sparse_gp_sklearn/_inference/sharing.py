@@ -21,7 +21,7 @@ from .posterior import Posterior
 #: Given the numbers of queries, of shape (B, q), and the B sets of rows that serve them.
 Visitor: TypeAlias = Callable[[HostArray, Conditional], Result]
 
-#: The most memory, in chunks, for a round's sets and V, for its D, and for a group's D.
+#: The most memory, in chunks, for a round's sets, for its V, for its D, and for a group's D.
 _SET_CHUNKS, _V_CHUNKS, _ROUND_CHUNKS, _GROUP_CHUNKS = 4, 48, 80, 16
 #: A round is cut into this many groups for the threads, or more if their sets are large.
 _GROUPS = 8
