@@ -29,9 +29,9 @@ from ._fitting.latent import Latent
 from ._fitting.model import WarmStart
 from ._fitting.problem import Report
 from ._fitting.settings import CommonSettings
-from ._inference.placement import rule_on
-from ._inference.prediction import predict_mean, predict_moments
-from ._inference.rules import Rule
+from ._prediction.moments import predict_mean, predict_moments
+from ._prediction.placement import rule_on
+from ._prediction.rules import Rule
 from ._progress import ProgressMixin
 
 

@@ -6,6 +6,10 @@ import numpy as np
 
 from ._execution.backend import HostArray
 
+#: Stands for a missing number in X. It is finite, so that rows with gaps still sort and compare.
+GAP = -(2.0**1000)
+#: The code of a level that the model was not fitted on. Known levels count from zero.
+UNSEEN = -1.0
 #: The central range of a normal distribution between these quantiles is two standard deviations.
 _QUANTILES = (0.16, 0.84)
 #: A column is cut into slices of equal count. It is clustered if their typical width suggests less

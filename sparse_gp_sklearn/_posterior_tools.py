@@ -21,9 +21,9 @@ from ._fitting.observations import Observations, leave_one_out
 from ._fitting.settings import Settings
 from ._fitting.training import Trained
 from ._fitting.updating import Update
-from ._inference.paths import Paths
-from ._inference.placement import rule_on
-from ._inference.slopes import predict_slopes
+from ._prediction.paths import Paths
+from ._prediction.placement import rule_on
+from ._prediction.slopes import predict_slopes
 from ._validation import check_integer
 
 #: What the search decided, which an update leaves alone.

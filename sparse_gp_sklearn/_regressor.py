@@ -28,11 +28,11 @@ from ._fitting.model import Model, WarmStart
 from ._fitting.problem import Problem
 from ._fitting.settings import Settings
 from ._fitting.training import Trained, train
-from ._inference.joint import predict_covariance, sample
-from ._inference.placement import rule_on
-from ._inference.prediction import predict_mean, predict_moments
 from ._inputs import is_dask, map_queries, read_queries, read_training
 from ._posterior_tools import PosteriorToolsMixin
+from ._prediction.joint import predict_covariance, sample
+from ._prediction.moments import predict_mean, predict_moments
+from ._prediction.placement import rule_on
 from ._progress import ProgressMixin
 from ._validation import MAX_RESULT_SIZE, check_integer, check_limit
 

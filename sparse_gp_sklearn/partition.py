@@ -17,7 +17,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from . import _tree
 from ._execution.backend import HostArray
 from ._geometry import column_spread, sample_distinct
-from ._inference.neighbors import NeighborIndex
+from ._neighbors import NeighborIndex
 from ._validation import check_integer
 
 __all__ = ["InducingPartitioner", "KMeansPartitioner", "RandomPartitioner", "TreePartitioner"]

@@ -13,8 +13,11 @@ ROOT = Path(sparse_gp_sklearn.__file__).parent
 #: From the bottom, as on the contributing page.
 LAYERS = [
     ["_execution", "_validation"],
-    ["_covariance", "_geometry", "_tree"],
+    ["_covariance", "_geometry", "_tree", "_neighbors", "_kmeans"],
+    ["_likelihood"],
     ["_inference"],
+    ["_prediction"],
+    ["_data"],
     ["selection", "partition"],
     ["_fitting"],
     ["_base", "_inputs", "_progress", "_posterior_tools", "_regressor", "_classifier"],

@@ -8,7 +8,7 @@ from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import RBF
 
 from sparse_gp_sklearn._execution.numpy_backend import NUMPY
-from sparse_gp_sklearn._inference import leave_one_out as module
+from sparse_gp_sklearn._prediction import leave_one_out as module
 from sparse_gp_sklearn.partition import RandomPartitioner
 
 from .support import KERNELS, block_labels, surface

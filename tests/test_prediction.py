@@ -59,7 +59,7 @@ def test_other_kernels_match_the_oracle(kernel, rule):
 def test_chunks_of_queries_change_nothing(monkeypatch, rule, elements, k):
     monkeypatch.setattr(NUMPY, "chunk_elements", elements)
     monkeypatch.setattr(joint_module, "_TILE", 16)
-    monkeypatch.setattr("sparse_gp_sklearn._inference.rules._FEWEST_QUERIES", 4)
+    monkeypatch.setattr("sparse_gp_sklearn._prediction.rules._FEWEST_QUERIES", 4)
     targets, noise = np.column_stack([y, X[:, 1]]), np.linspace(0, 0.3, len(X))
     check_against_oracle(KERNELS["ard"], [0.8, 1.4], rule, 1, "ragged", k, targets, noise)
 

@@ -33,7 +33,7 @@ KERNEL = C(3.0) * Matern([0.9, 1.6], nu=2.5)
 
 def problem(kernel=KERNEL, power=0.5, weight=1.0, backend=NUMPY):
     n = len(X)
-    rows = Rows(X, SIGNS[:, None], weight * np.ones(n), np.zeros(n), np.zeros(n))
+    rows = Rows(X, SIGNS[:, None], weight * np.ones(n), *np.zeros((3, n)))
     covariance, approximation = compile_kernel(kernel, np.ones(2)), Approximation(power)
     engine = Engine(backend, Workers())
     built = EnergyProblem.build(engine, rows, np.arange(n), covariance, approximation, Z, True)

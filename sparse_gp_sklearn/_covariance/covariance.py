@@ -69,6 +69,10 @@ class Covariance:
             )
         return np.where(np.isfinite(scale), scale, self.spread)
 
+    def embed(self, X: HostArray) -> HostArray:
+        """Rows as points whose Euclidean distances are the ones that matter to the kernel."""
+        return np.asarray(X / self.metric())
+
     def _evaluate(self, node: Node, X: Array, Z: Array | None, inputs: bool) -> Evaluation:
         at = Arguments(backend_of(X), self.theta, X, Z, inputs)
         shape = (*X.shape[:-1], *(() if Z is None else Z.shape[-2:-1]))

@@ -25,12 +25,14 @@ class Rows(NamedTuple):
     X: Array
     #: The mean of a row's observations, one column a target.
     y: Array
-    #: How many observations the row stands for.
+    #: The noise variance of ``y`` is that of one observation over this.
     weight: Array
-    #: Their squared deviations from ``y``, summed over observations and targets.
+    #: The observations' weighted squared deviations from ``y``, summed over them and the targets.
     scatter: Array
     #: The known part of one observation's noise variance.
     noise: Array
+    #: The degrees of freedom of ``scatter`` for each target: one less than the observations.
+    repeats: Array
 
     @property
     def size(self) -> int:
@@ -56,6 +58,8 @@ class Chunk:
     """Blocks of one size, stacked."""
 
     rows: Rows
+    #: Where they stand among the rows that were chunked, of shape (blocks, rows a block).
+    index: HostArray
     #: Whether a pass may leave its matrices in ``kept`` for the next one.
     may_keep: bool = False
     kept: Any = None
@@ -140,5 +144,5 @@ class Engine:
         for index in stacked_blocks(labels, n_inducing, self.backend.chunk_elements):
             size = index.shape[1]
             budget -= 8 * index.size * (held * (n_inducing + size) + 2 * size)
-            chunks.append(Chunk(rows.take(index).on(self.backend), may_keep=budget >= 0))
+            chunks.append(Chunk(rows.take(index).on(self.backend), index, may_keep=budget >= 0))
         return LocalChunks(chunks, self.backend, self.workers)

@@ -95,14 +95,14 @@ def check_rows(
     codes = None if blocks is None else block_codes(blocks, n)
     y = np.asarray(y, dtype=np.float64).reshape(n, -1)
     data = TrainingSet(
-        Rows(X, y, weight, np.broadcast_to(0.0, y.shape), noise), codes, np.arange(n)
+        Rows(X, y, weight, np.broadcast_to(0.0, y.shape), noise, weight - 1.0), codes, np.arange(n)
     )
     return data if weight.all() else data.take(np.flatnonzero(weight))
 
 
 def merge(data: TrainingSet) -> TrainingSet:
     """Order the rows, and merge those with equal X, known noise and label."""
-    (X, y, weight, scatter, noise), codes = data.rows, data.labels
+    (X, y, weight, scatter, noise, _), codes = data.rows, data.labels
     extra = [key for key in (noise if np.ptp(noise) else None, codes) if key is not None]
     order, starts = group_rows(np.column_stack([X, *extra]) if extra else X)
     first = order[starts]
@@ -116,7 +116,12 @@ def merge(data: TrainingSet) -> TrainingSet:
     squares = scatter[order] + weight * (offset - np.repeat(shift, counts, axis=0)) ** 2
     distinct = np.ascontiguousarray(X[first], dtype=np.float64)
     rows = Rows(
-        distinct, y[starts] + shift, total[:, 0], np.add.reduceat(squares, starts), noise[first]
+        distinct,
+        y[starts] + shift,
+        total[:, 0],
+        np.add.reduceat(squares, starts),
+        noise[first],
+        total[:, 0] - 1.0,
     )
     return TrainingSet(rows, None if codes is None else codes[first], data.arrival[first])
 
@@ -171,6 +176,6 @@ class TargetScale(NamedTuple):
 
     def normalise(self, data: TrainingSet) -> TrainingSet:
         """Merged rows on the model's scale."""
-        X, y, weight, scatter, noise = data.rows
+        X, y, weight, scatter, noise, repeats = data.rows
         y, scatter = (y - self.mean) / self.scale, scatter @ self.scale**-2.0
-        return replace(data, rows=Rows(X, y, weight, scatter, self.variance(noise)))
+        return replace(data, rows=Rows(X, y, weight, scatter, self.variance(noise), repeats))

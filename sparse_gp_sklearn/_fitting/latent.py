@@ -11,7 +11,7 @@ from sklearn.gaussian_process.kernels import Kernel
 
 from .._execution.chunks import Rows
 from .._inference.posterior import Posterior
-from .._inference.rules import Rule, SharedRule
+from .._prediction.rules import Rule, SharedRule
 from .model import FORMAT, check_format, posterior_from_state, posterior_state
 
 
@@ -30,7 +30,7 @@ class Latent:
     @cached_property
     def rule(self) -> Rule:
         """Prediction from the pseudo-points alone."""
-        no_rows = Rows(self.posterior.prior.Z[:0], np.zeros((0, 1)), *np.zeros((3, 0)))
+        no_rows = Rows(self.posterior.prior.Z[:0], np.zeros((0, 1)), *np.zeros((4, 0)))
         return SharedRule(self.posterior, no_rows)
 
     def to_state(self) -> dict[str, Any]:

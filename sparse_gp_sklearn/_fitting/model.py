@@ -15,7 +15,7 @@ from .._execution.chunks import Rows
 from .._inference.objective import Approximation
 from .._inference.posterior import Posterior, Sums
 from .._inference.prior import Prior
-from .._inference.rules import BlockRule, NeighborRule, Rule, SharedRule
+from .._prediction.rules import BlockRule, NeighborRule, Rule, SharedRule
 from .data import TargetScale
 from .parts import Partition
 
@@ -124,7 +124,7 @@ class Model:
             posterior_from_state(state["posterior"], state["kernel"], state["fixed_noise"]),
             state["prediction"],
             state["n_neighbors"],
-            Rows(**state["rows"]),
+            Rows(**{"repeats": state["rows"]["weight"] - 1.0} | state["rows"]),
             state["labels"],
             state["partition"] and Partition(**state["partition"]),
             state["block_names"],

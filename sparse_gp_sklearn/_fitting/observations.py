@@ -10,9 +10,9 @@ from numpy.typing import ArrayLike
 
 from .._execution.backend import HostArray
 from .._execution.chunks import Engine, Rows
-from .._inference.leave_one_out import LeaveOneOut
-from .._inference.placement import rule_on
-from .._inference.prediction import predict_moments
+from .._prediction.leave_one_out import LeaveOneOut
+from .._prediction.moments import predict_moments
+from .._prediction.placement import rule_on
 from .data import merge_rows, per_row
 from .matching import find_blocks, find_rows
 from .model import Model

@@ -10,7 +10,7 @@ from .._covariance import Role
 from .._execution.backend import HostArray
 from .._execution.chunks import Rows
 from .._geometry import column_spread, local_spread
-from .._inference.neighbors import NeighborIndex
+from .._neighbors import NeighborIndex
 from .problem import Search, some_blocks
 from .sampling import BLOCK_SIZE, Estimate, Sample, climb
 from .starts import Candidate, data_driven, relengthened, rescaled, within_bounds

@@ -8,9 +8,9 @@ from .._covariance import Covariance
 from .._covariance.radial import Matern
 from .._execution.backend import HostArray
 from .._execution.chunks import Engine, Rows
-from .._inference.conditional import Conditional, Observed
-from .._inference.neighbors import NeighborIndex
 from .._inference.posterior import Posterior
+from .._neighbors import NeighborIndex
+from .._prediction.conditional import Conditional, Observed
 from ..selection import GreedyVarianceSelector
 from .parts import Parts, Selection
 

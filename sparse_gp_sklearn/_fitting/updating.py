@@ -15,8 +15,8 @@ from .._execution.backend import HostArray
 from .._execution.chunks import Engine, Rows
 from .._geometry import group_rows
 from .._inference.objective import condition
-from .._inference.placement import posterior_on
 from .._inference.posterior import Posterior, Sums
+from .._prediction.placement import posterior_on
 from .data import TrainingSet, renumber
 from .matching import find_blocks, find_rows
 from .model import Model, WarmStart
@@ -146,6 +146,7 @@ class Update:
         gap, share = again.y - old.y[twins], again.weight / (again.weight + old.weight[twins])
         rows.y[twins] += share[:, None] * gap
         rows.weight[twins] += again.weight
+        rows.repeats[twins] += again.weight
         rows.scatter[twins] += again.scatter + share * old.weight[twins] * np.sum(gap**2, axis=1)
         changed = np.append(twins, np.arange(old.size, rows.size))
         return replace(model, rows=rows, labels=labels, block_names=names), changed

@@ -124,8 +124,8 @@ class Blocks:
         # observations behind them.
         log_terms = (
             backend.log_determinant(self.L)
-            + math.log(2 * math.pi) * rows.weight.sum()
-            + ((rows.weight - 1.0) * xp.log(self.noise) + xp.log(rows.weight)).sum()
+            + math.log(2 * math.pi) * (rows.size + rows.repeats.sum())
+            + (rows.repeats * xp.log(self.noise) + xp.log1p(rows.repeats)).sum()
         )
         value = -0.5 * (n_targets * log_terms + (e * e).sum() + (rows.scatter / self.noise).sum())
         if self.approximation.penalty_weight:
@@ -181,7 +181,7 @@ class Blocks:
             S_bar += weight * backend.dot(inverse, backend.mirror(D)) / self.S
 
         Kfu_bar, local = self._Kfu_bar(shared, beta, G, Kbb_bar)
-        extra = self.rows.scatter / self.noise - n_targets * (self.rows.weight - 1.0)
+        extra = self.rows.scatter / self.noise - n_targets * self.rows.repeats
         noise_bar = S_bar / self.rows.weight + 0.5 * extra / self.noise
         backend.diagonal(Kbb_bar)[...] += NOISE_FLOOR * noise_bar * self.at_floor
         theta_bar, Z_bar = self.projection.gradient(Kfu_bar, Kbb_bar)

@@ -10,7 +10,7 @@ from .._execution.chunks import spans
 from .._execution.numpy_backend import NUMPY
 from .._execution.threads import Workers
 from .conditional import Conditional
-from .prediction import noise_at
+from .moments import noise_at
 from .rules import Rule
 
 #: Above this share of non-zeros a dense product beats a sparse one.

@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 
 from .._execution.backend import Array, HostArray
 from .._execution.chunks import Rows
-from .posterior import Posterior
-from .prior import floored
+from .._inference.posterior import Posterior
+from .._inference.prior import floored
 
 
 class Observed(NamedTuple):

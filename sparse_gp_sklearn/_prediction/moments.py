@@ -7,8 +7,8 @@ import numpy as np
 from .._execution.backend import HostArray
 from .._execution.chunks import spans
 from .._execution.threads import Workers
+from .._inference.prior import floored
 from .conditional import Conditional
-from .prior import floored
 from .rules import Rule
 
 

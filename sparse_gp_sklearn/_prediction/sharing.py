@@ -15,8 +15,8 @@ import numpy as np
 from .._execution.backend import Array, HostArray, backend_of
 from .._execution.chunks import Rows, spans
 from .._execution.threads import Result, Workers
+from .._inference.posterior import Posterior
 from .conditional import Conditional, Observed
-from .posterior import Posterior
 
 #: Given the numbers of queries, of shape (B, q), and the B sets of rows that serve them.
 Visitor: TypeAlias = Callable[[HostArray, Conditional], Result]

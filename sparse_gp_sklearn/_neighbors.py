@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 from scipy.spatial import KDTree
 
-from .._execution.backend import HostArray
+from ._execution.backend import HostArray
 
 #: Large leaves suit searches for a hundred neighbours in more than a few dimensions.
 _LEAF_SIZE = 64

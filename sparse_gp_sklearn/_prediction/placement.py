@@ -6,7 +6,7 @@ from dataclasses import replace
 from weakref import WeakKeyDictionary
 
 from .._execution.backend import Backend
-from .posterior import Posterior, Sums
+from .._inference.posterior import Posterior, Sums
 from .rules import Rule
 
 #: A copy keeps its factor and its search tree between calls, for as long as the original lives.

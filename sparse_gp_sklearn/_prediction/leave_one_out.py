@@ -22,9 +22,9 @@ import numpy as np
 from .._execution.backend import Array, HostArray
 from .._execution.chunks import Rows, stacked_blocks
 from .._execution.threads import Workers
+from .._inference.objective import Approximation, Blocks
 from .conditional import Conditional
-from .objective import Approximation, Blocks
-from .prediction import noise_at
+from .moments import noise_at
 from .rules import Rule
 
 #: The vectors p of this many chunks are held at once: enough for nearby rows to share work.

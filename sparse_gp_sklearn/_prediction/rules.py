@@ -12,9 +12,9 @@ import numpy as np
 from .._execution.backend import HostArray
 from .._execution.chunks import Rows, long_spans
 from .._execution.threads import Result, Workers
+from .._inference.posterior import Posterior
+from .._neighbors import NeighborIndex
 from .conditional import Conditional, Observed
-from .neighbors import NeighborIndex
-from .posterior import Posterior
 from .sharing import OwnSets, Visitor
 
 #: Fewer queries than this would leave a triangular product well short of BLAS's rate.

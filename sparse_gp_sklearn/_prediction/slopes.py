@@ -14,7 +14,7 @@ import numpy as np
 from .._execution.backend import Array, HostArray
 from .._execution.threads import Workers
 from .conditional import Conditional
-from .prediction import noise_at
+from .moments import noise_at
 from .rules import Rule
 
 

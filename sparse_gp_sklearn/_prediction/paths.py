@@ -16,10 +16,10 @@ from .._execution.backend import HostArray
 from .._execution.chunks import Engine, spans
 from .._execution.numpy_backend import NUMPY
 from .._execution.threads import Workers
+from .._inference.prior import JITTER
 from .._validation import MAX_RESULT_SIZE, check_limit
+from .moments import noise_at, predict_mean
 from .placement import rule_on
-from .prediction import noise_at, predict_mean
-from .prior import JITTER
 from .rules import Rule
 
 #: Fewer rows than this would leave the product with the weights short of BLAS's rate.

@@ -1,0 +1,1 @@
+"""From the arguments of a call to the numbers that a model reads."""

@@ -1,0 +1,1 @@
+"""How observations arise from the latent function, and the distribution of a new one."""
