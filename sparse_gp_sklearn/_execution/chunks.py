@@ -119,6 +119,14 @@ class LocalChunks:
         """Add up ``function`` over all chunks in order."""
         return total(self.workers.map(function, self.chunks))
 
+    def in_row_order(self, function: Callable[[Chunk], Sequence[HostArray]]) -> list[HostArray]:
+        """Join each of the chunks' results, whose leading axes are (block, row in block)."""
+        order = np.argsort(np.concatenate([chunk.index.ravel() for chunk in self.chunks]))
+        return [
+            np.concatenate([part.reshape(-1, *part.shape[2:]) for part in parts])[order]
+            for parts in zip(*self.workers.map(function, self.chunks), strict=True)
+        ]
+
     def __sizeof__(self) -> int:
         """Tells a cluster's scheduler that rows cost more to move than a task does."""
         return sum(chunk.rows.nbytes for chunk in self.chunks)

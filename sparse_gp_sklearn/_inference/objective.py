@@ -7,11 +7,12 @@ theory page derives both passes in these symbols.
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
-from .._execution.backend import Array, HostArray
+from .._execution.backend import Array, Backend, HostArray
 from .._execution.chunks import Chunk, Chunked, Rows
 from .posterior import Posterior, Sums
 from .prior import NOISE_FLOOR, Gradient, Prior, floored
@@ -54,7 +55,7 @@ class Evaluated(NamedTuple):
     information: HostArray | None = None
 
 
-class _Shared(NamedTuple):
+class Shared(NamedTuple):
     """What the second pass needs from the first.
 
     ``V_bar = β mᵀ + Λ⁻¹ V B − 2 Kbb_bar V`` with ``B = −A⁻¹``, once for each target. When blocks
@@ -76,10 +77,17 @@ class Derivatives(NamedTuple):
     local: Array
 
 
-class _Independent(NamedTuple):
+class Independent(NamedTuple):
+    """What blocks with no pseudo-points give in one pass."""
+
     value: Array
     theta_bar: Array
     information: Array
+
+    def evaluated(self, backend: Backend) -> Evaluated:
+        """The same on the host."""
+        derivatives = (self.theta_bar, backend.zeros(0, 0), backend.mirror(self.information))
+        return Evaluated(float(self.value), *map(backend.to_host, derivatives))
 
 
 class Blocks:
@@ -89,8 +97,14 @@ class Blocks:
         self.prior, self.approximation, self.rows = prior, approximation, rows
         self.backend = prior.backend
         self.projection = prior.project(rows.X, keep_Kfu=approximation.ignores_blocks)
-        noise, self.noise_pullback = prior.covariance.noise(rows.X)
-        noise += rows.noise
+        white, self.noise_pullback = prior.covariance.noise(rows.X)
+        self._take_noise(white)
+
+    def _take_noise(self, white: Array) -> None:
+        self._factorise(white + self.rows.noise)
+
+    def _factorise(self, noise: Array) -> None:
+        approximation, rows = self.approximation, self.rows
         #: The noise variance of one observation; S is that of a row's mean.
         self.noise = floored(noise, self.projection.variance)
         self.at_floor = self.noise > noise
@@ -132,13 +146,17 @@ class Blocks:
             value -= n_targets * self._penalty()
         return Sums(backend.gram(W), W.reshape(rows.size, W.shape[-1]).mT @ e, value)
 
+    def inverse(self) -> Array:
+        """The full ``Λ⁻¹``."""
+        return self.backend.cholesky_inverse(self.L)
+
     def beta(self, m: Array) -> Array:
         """``Λ⁻¹ (y − V m)``."""
         backend = self.backend
         half = backend.solve_lower(self.L, self.rows.y - backend.matmul(self.projection.V, m))
         return backend.solve_lower(self.L, half, transpose=True)
 
-    def _Lambda_bar(self, shared: _Shared, beta: Array, Lambda_inv: Array) -> tuple[Array, Array]:
+    def _Lambda_bar(self, shared: Shared, beta: Array, Lambda_inv: Array) -> tuple[Array, Array]:
         """``½ (β βᵀ − Λ⁻¹ − G Pᵀ)``, and ``G = P B``, where ``P = Λ⁻¹ V``."""
         backend, n_targets = self.backend, beta.shape[-1]
         V, D, variance, Kfu, *_ = self.projection
@@ -153,7 +171,7 @@ class Blocks:
         return Lambda_bar + 0.5 * Lambda_inv * (explained - backend.dot(G, Kfu))[..., None], G
 
     def _Kfu_bar(
-        self, shared: _Shared, beta: Array, G: Array, Kbb_bar: Array
+        self, shared: Shared, beta: Array, G: Array, Kbb_bar: Array
     ) -> tuple[Array, Array]:
         """Kfu_bar, in the memory of G, and ``−2 Σ Vᵀ Kbb_bar V``."""
         backend = self.backend
@@ -163,11 +181,11 @@ class Blocks:
         V_bar, local = backend.add_and_gram(V_bar, -2.0 * Kbb_bar, self.projection.V)
         return backend.times_lower(V_bar, self.prior.Luu_inv), local
 
-    def derivatives(self, shared: _Shared, beta: Array) -> Derivatives:
+    def derivatives(self, shared: Shared, beta: Array) -> Derivatives:
         """The second pass."""
         backend, approximation, D = self.backend, self.approximation, self.projection.D
         n_targets = self.rows.y.shape[-1]
-        Lambda_inv = backend.cholesky_inverse(self.L)
+        Lambda_inv = self.inverse()
         Lambda_bar, G = self._Lambda_bar(shared, beta, Lambda_inv)
         S_bar = backend.diagonal(Lambda_bar) + 0.0
 
@@ -181,12 +199,17 @@ class Blocks:
             S_bar += weight * backend.dot(inverse, backend.mirror(D)) / self.S
 
         Kfu_bar, local = self._Kfu_bar(shared, beta, G, Kbb_bar)
-        extra = self.rows.scatter / self.noise - n_targets * self.rows.repeats
-        noise_bar = S_bar / self.rows.weight + 0.5 * extra / self.noise
-        backend.diagonal(Kbb_bar)[...] += NOISE_FLOOR * noise_bar * self.at_floor
+        white_bar = self._white_bar(S_bar, Kbb_bar)
         theta_bar, Z_bar = self.projection.gradient(Kfu_bar, Kbb_bar)
-        theta_bar += self.noise_pullback(noise_bar * ~self.at_floor).sum((0, 1))
+        theta_bar += self.noise_pullback(white_bar).sum((0, 1))
         return Derivatives(Gradient(theta_bar, Z_bar), local)
+
+    def _white_bar(self, S_bar: Array, Kbb_bar: Array) -> Array:
+        """The cotangent of the kernel's noise. That of noise at its floor is added to Kbb_bar."""
+        extra = self.rows.scatter / self.noise - self.rows.y.shape[-1] * self.rows.repeats
+        noise_bar = S_bar / self.rows.weight + 0.5 * extra / self.noise
+        self.backend.diagonal(Kbb_bar)[...] += NOISE_FLOOR * noise_bar * self.at_floor
+        return noise_bar * ~self.at_floor
 
     def information(self, beta: Array) -> Array:
         """``½ βᵀ ∂Λ Λ⁻¹ ∂Λ β`` for every pair of hyperparameters, with no pseudo-points."""
@@ -202,6 +225,13 @@ class Blocks:
             out += backend.gram(backend.solve_lower(self.L, U)) * (n_targets / used)
         return 0.5 * out
 
+    def independent(self) -> Independent:
+        """Both passes at once, with no pseudo-points."""
+        _, m, value = self.sums()
+        beta = self.beta(m)
+        derivatives = self.derivatives(Shared(m, self.prior.Luu_inv, m.mT), beta)
+        return Independent(value, derivatives.gradient.theta, self.information(beta))
+
 
 def _first_pass(prior: Prior, approximation: Approximation, keep: bool, chunk: Chunk) -> Sums:
     # Replacing the last evaluation's matrices chunk by chunk reuses their memory.
@@ -213,7 +243,7 @@ def _first_pass(prior: Prior, approximation: Approximation, keep: bool, chunk: C
 
 
 def _second_pass(
-    prior: Prior, approximation: Approximation, shared: _Shared, chunk: Chunk
+    prior: Prior, approximation: Approximation, shared: Shared, chunk: Chunk
 ) -> Derivatives:
     blocks = chunk.kept or Blocks(prior, approximation, chunk.rows)
     return blocks.derivatives(shared, blocks.beta(shared.m))
@@ -229,9 +259,19 @@ def condition(prior: Prior, approximation: Approximation, data: Chunked) -> Post
 
 def evaluate(prior: Prior, approximation: Approximation, data: Chunked) -> Evaluated:
     """The objective and its gradient, for data as in :func:`condition`."""
-    backend = prior.backend
-    sums = data.sum(partial(_first_pass, prior, approximation, True))
-    posterior = Posterior.build(prior, sums)
+    posterior = Posterior.build(prior, data.sum(partial(_first_pass, prior, approximation, True)))
+    return differentiate(
+        posterior,
+        approximation,
+        lambda shared: data.sum(partial(_second_pass, prior, approximation, shared)),
+    )
+
+
+def differentiate(
+    posterior: Posterior, approximation: Approximation, second_pass: Callable[[Shared], Derivatives]
+) -> Evaluated:
+    """The gradient, given the first pass's result and a way to sum the second over all chunks."""
+    prior, sums, backend = posterior.prior, posterior.sums, posterior.prior.backend
     m, n_targets = posterior.m, posterior.m.shape[1]
 
     B = -n_targets * posterior.A_inv()
@@ -244,18 +284,13 @@ def evaluate(prior: Prior, approximation: Approximation, data: Chunked) -> Evalu
         backend.diagonal(B)[...] += weight
         B = backend.times_lower(B, prior.Luu_inv)
 
-    shared = _Shared(m, B, m.mT @ prior.Luu_inv)
-    gradient, local = data.sum(partial(_second_pass, prior, approximation, shared))
+    gradient, local = second_pass(Shared(m, B, m.mT @ prior.Luu_inv))
     V_bar_V += local
     return Evaluated(posterior.value, *prior.finish(gradient, backend.mirror(V_bar_V)))
 
 
-def _both_passes(prior: Prior, chunk: Chunk) -> _Independent:
-    blocks = Blocks(prior, EXACT, chunk.rows)
-    _, m, value = blocks.sums()
-    beta = blocks.beta(m)
-    derivatives = blocks.derivatives(_Shared(m, prior.Luu_inv, m.mT), beta)
-    return _Independent(value, derivatives.gradient.theta, blocks.information(beta))
+def _both_passes(prior: Prior, chunk: Chunk) -> Independent:
+    return Blocks(prior, EXACT, chunk.rows).independent()
 
 
 def evaluate_independent(prior: Prior, data: Chunked) -> Evaluated:
@@ -263,7 +298,4 @@ def evaluate_independent(prior: Prior, data: Chunked) -> Evaluated:
 
     The prior must have no pseudo-points, so that no block waits for the others.
     """
-    backend = prior.backend
-    value, theta_bar, information = data.sum(partial(_both_passes, prior))
-    derivatives = (theta_bar, backend.zeros(0, 0), backend.mirror(information))
-    return Evaluated(float(value), *map(backend.to_host, derivatives))
+    return data.sum(partial(_both_passes, prior)).evaluated(prior.backend)
