@@ -1,4 +1,4 @@
-"""Nearest training rows in the metric."""
+"""Exact nearest neighbours among fixed points, by a tree or by a matrix product."""
 
 from __future__ import annotations
 
@@ -6,29 +6,126 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from ._execution.backend import HostArray
+from ._execution.chunks import spans
 
 #: Large leaves suit searches for a hundred neighbours in more than a few dimensions.
 _LEAF_SIZE = 64
 #: The order among so few queries makes no difference.
 _ORDER_LEAF_SIZE = 8
+#: Coordinates are held within these, so that their squares add up in float64 and in float32.
+_FARTHEST, _FARTHEST_SINGLE = 1e150, 1e15
+#: Squared distances under this share of the points' extent are lost to underflow in float32.
+_UNDERFLOW = 1e-30
+#: With no more columns or points than these, the tree always wins.
+_FEW_COLUMNS, _FEW_POINTS = 3, 4 * _LEAF_SIZE
+#: Points that stand in for queries when the search is chosen.
+_PROBES = 16
+#: A tree visits the points within about twice the distance of a leaf's worth of neighbours.
+_REACH = 2.0
+#: A point that the tree visits, and a candidate of the product, cost as much as this many scores.
+_VISIT_COST, _CANDIDATE_COST = 30, 100
+#: Scores held at once, for at least as many queries as repay reading all the points.
+_SCORES, _FEWEST_QUERIES = 2**21, 8
+#: Groups for each neighbour wanted. With this many, few neighbours share a group.
+_GROUPS_EACH = 8
+#: Coordinates gathered at once, so that they stay in cache.
+_GATHERED = 2**16
+
+
+def bounded(points: HostArray) -> HostArray:
+    """Points between which no distance overflows."""
+    return np.asarray(np.clip(points, -_FARTHEST, _FARTHEST), dtype=float, order="C")
+
+
+class _Product:
+    """Scores in float32 rule out most points, and exact distances decide among the others."""
+
+    def __init__(self, points: HostArray) -> None:
+        self.points, (n, d) = points, points.shape
+        self._centre = np.median(points[:: -(-n // _FEW_POINTS)], axis=0)
+        self._extent = np.abs([points.min(0) - self._centre, points.max(0) - self._centre]).max()
+        self._extent += 1 / _FARTHEST
+        #: A score errs by at most this share of the two squared norms.
+        self._error = (d + 4) * float(np.finfo(np.float32).eps)
+        self._columns = np.empty((d + 1, n), dtype=np.float32)
+        for span in spans(n, _GATHERED // d):
+            scaled = self._scaled(points[span])
+            self._columns[:d, span] = -2.0 * scaled.T
+            self._columns[d, span] = (1.0 - self._error) * np.vecdot(scaled, scaled)
+
+    def _scaled(self, points: HostArray) -> HostArray:
+        scaled = (points - self._centre) / self._extent
+        return np.asarray(np.clip(scaled, -_FARTHEST_SINGLE, _FARTHEST_SINGLE))
+
+    def within(self, queries: HostArray, k: int, reach: float = 1.0) -> HostArray:
+        """A mask that holds every point within ``reach`` times the k-th nearest's distance."""
+        scaled, n, error = self._scaled(queries), len(self.points), self._error
+        norms, left = np.vecdot(scaled, scaled), np.ones((len(queries), len(self._columns)), "f")
+        left[:, :-1] = scaled
+        scores = left @ self._columns
+        # The k-th smallest of the groups' minima is no less than the k-th smallest score.
+        size = max(n // (_GROUPS_EACH * max(k, _LEAF_SIZE)), 1)
+        minima = scores[:, : n - n % size].reshape(len(queries), size, -1).min(axis=1)
+        minima.partition(k - 1, axis=1)
+        radius = (minima[:, k - 1] + (1.0 + 6.0 * error) * norms) / (1.0 - 5.0 * error)
+        limit = reach**2 * radius - (1.0 - error) * norms + _UNDERFLOW
+        return np.asarray(scores <= limit.astype(np.float32)[:, None])
+
+    def _search(self, queries: HostArray, k: int) -> tuple[HostArray, HostArray]:
+        query, point = np.divmod(np.flatnonzero(self.within(queries, k)), len(self.points))
+        starts = np.searchsorted(query, np.arange(len(queries) + 1))
+        place = np.arange(len(query)) - starts[query]
+        squares = np.full((len(queries), np.diff(starts).max()), np.inf)
+        for span in spans(len(query), _GATHERED // queries.shape[1]):
+            steps = self.points.take(point[span], axis=0)
+            steps -= queries.take(query[span], axis=0)
+            squares[query[span], place[span]] = np.einsum("ij,ij->i", steps, steps)
+        best = np.argsort(squares, axis=1, kind="stable")[:, :k]
+        return np.take_along_axis(squares, best, axis=1), point[starts[:-1, None] + best]
+
+    def search(self, queries: HostArray, k: int) -> tuple[HostArray, HostArray]:
+        """Ties go to the lower number."""
+        squares, numbers = np.empty((len(queries), k)), np.empty((len(queries), k), dtype=np.intp)
+        for span in spans(len(queries), max(_SCORES // len(self.points), _FEWEST_QUERIES)):
+            squares[span], numbers[span] = self._search(queries[span], k)
+        return squares, numbers
+
+    def beats_a_tree(self) -> bool:
+        """Compare counts of work, which unlike times are the same in every run."""
+        n = len(self.points)
+        probes = self.points[np.linspace(0, n - 1, _PROBES).astype(int)]
+        candidates, visits = (
+            np.count_nonzero(self.within(probes, _LEAF_SIZE, reach)) / _PROBES
+            for reach in (1.0, _REACH)
+        )
+        return bool(n + _CANDIDATE_COST * (candidates - _LEAF_SIZE) < _VISIT_COST * visits)
 
 
 class NeighborIndex:
-    """An exact search among fixed rows. It releases the GIL."""
+    """An exact Euclidean search, whose answer depends on no other query. It releases the GIL."""
 
-    def __init__(self, X: HostArray, metric: HostArray) -> None:
-        self._centre, self._metric = X[len(X) // 2], metric
-        self._tree = KDTree(self._scaled(X), leafsize=_LEAF_SIZE, balanced_tree=False)
+    def __init__(self, points: HostArray, tree_only: bool = False) -> None:
+        self.points = bounded(points)
+        self._product = None
+        if not tree_only and len(points) > _FEW_POINTS and points.shape[1] > _FEW_COLUMNS:
+            product = _Product(self.points)
+            self._product = product if product.beats_a_tree() else None
+        if not self._product:
+            self._tree = KDTree(self.points, leafsize=_LEAF_SIZE, balanced_tree=False)
 
-    def _scaled(self, X: HostArray) -> HostArray:
-        return np.asarray((X - self._centre) / self._metric)
+    def search(self, queries: HostArray, k: int, threads: int = 1) -> tuple[HostArray, HostArray]:
+        """The squared distances and the numbers of each query's k nearest, nearest first."""
+        if self._product:
+            return self._product.search(bounded(queries), k)
+        distances, numbers = self._tree.query(bounded(queries), k, workers=threads)
+        return distances.reshape(-1, k) ** 2, numbers.reshape(-1, k)
 
-    def nearest(self, X: HostArray, k: int, threads: int = 1) -> HostArray:
-        """The numbers of each query's k nearest rows, nearest first."""
-        return np.reshape(self._tree.query(self._scaled(X), k, workers=threads)[1], (len(X), k))
+    def nearest(self, queries: HostArray, k: int, threads: int = 1) -> HostArray:
+        """The numbers alone."""
+        return self.search(queries, k, threads)[1]
 
-    def order(self, X: HostArray) -> HostArray:
+    def order(self, queries: HostArray) -> HostArray:
         """An order of the queries in which those that are near each other stay together."""
-        if len(X) <= _ORDER_LEAF_SIZE:
-            return np.arange(len(X))
-        return np.asarray(KDTree(self._scaled(X), leafsize=_ORDER_LEAF_SIZE).indices)
+        if len(queries) <= _ORDER_LEAF_SIZE:
+            return np.arange(len(queries))
+        return np.asarray(KDTree(bounded(queries), leafsize=_ORDER_LEAF_SIZE).indices)

@@ -31,7 +31,7 @@ _STRIPES = 2.0**20
 
 
 def _nearest(X: HostArray, centres: HostArray) -> HostArray:
-    return NeighborIndex(centres, np.ones(X.shape[1])).nearest(X, 1)[:, 0]
+    return NeighborIndex(centres).nearest(X, 1)[:, 0]
 
 
 class _Partitioner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator, ABC):

@@ -39,8 +39,11 @@ class Dense:
         density = multivariate_normal(cov=self.C)
         return sum(density.logpdf(column) - penalty for column in self.y.T)
 
-    def predict(self, queries, sets=None):
-        """The mean and latent covariance. ``sets`` lists the rows that each query is given."""
+    def predict(self, queries, sets=None, presence=None):
+        """The mean and latent covariance. ``sets`` lists the rows that each query is given.
+
+        ``presence`` fades them, which changes the weights but not the rows' true noise.
+        """
         X, Kuu = self.X, self.Kuu
         Kuf = self.kernel(self.Z, X)
         mean_u = Kuf @ np.linalg.solve(self.C, self.y)
@@ -48,7 +51,14 @@ class Dense:
         noisy_D, D_query = self.D(X, X) + self.S, self.D(X, queries)
         W = np.zeros((len(queries), len(X)))
         for i, R in enumerate([] if sets is None else sets):
-            W[i, R] = np.linalg.solve(noisy_D[np.ix_(R, R)], D_query[R, i])
+            assumed, root = noisy_D[np.ix_(R, R)], np.ones(len(R))
+            if presence is not None:
+                share, total, S = presence[i], np.diag(assumed).copy(), np.diag(self.S)[R]
+                # Scaling by the roots of the presences keeps an infinite noise out of the matrix.
+                root = np.sqrt(share)
+                assumed = assumed * np.outer(root, root)
+                np.fill_diagonal(assumed, share * (total - S) + S**share * total ** (1 - share))
+            W[i, R] = root * np.linalg.solve(assumed, root * D_query[R, i])
         G = np.linalg.solve(Kuu, self.kernel(self.Z, queries) - Kuf @ W.T).T
         cov = self.D(queries, queries) - W @ D_query - (W @ D_query).T + W @ noisy_D @ W.T
         return G @ mean_u + W @ self.y, cov + G @ cov_u @ G.T
@@ -58,6 +68,15 @@ def nearest(X, queries, k, metric=1.0):
     """Each query's k nearest rows, by brute force."""
     distances = np.linalg.norm((queries[:, None] - X) / metric, axis=-1)
     return np.argsort(distances, axis=1)[:, :k]
+
+
+def fading(points, queries, k):
+    """Each query's k nearest points, and how far each is present."""
+    near = nearest(points, queries, k + 1)
+    squares = ((queries[:, None] - points[near]) ** 2).sum(axis=-1)
+    gaps = squares[:, k:] - squares[:, :k]
+    t = np.minimum(gaps / (0.5 * gaps.mean(axis=1, keepdims=True) + 1e-6 * squares[:, k:]), 1)
+    return near[:, :k], 3 * t**2 - 2 * t**3
 
 
 def finite_differences(f, x, step=1e-5):

@@ -8,7 +8,7 @@ from sklearn.gaussian_process.kernels import RBF
 
 from sparse_gp_sklearn import SparseGPRegressor
 from sparse_gp_sklearn._execution.numpy_backend import NUMPY
-from sparse_gp_sklearn._inference import joint as joint_module
+from sparse_gp_sklearn._prediction import joint as joint_module
 
 from .oracle import Dense, nearest
 from .support import KERNELS, block_labels, surface

@@ -74,11 +74,15 @@ class Model:
     #: The rows that the kernel's search converged on, and the objective for each.
     searched: tuple[int, float] | None = None
 
+    @property
+    def _origin(self) -> HostArray | None:
+        return self.rows.X[self.rows.size // 2] if self.rows.size else None
+
     @cached_property
     def rule(self) -> Rule:
         """The prediction rule, which keeps its search tree or factor between calls."""
         if self.prediction == "neighbors":
-            return NeighborRule(self.posterior, self.rows, self.n_neighbors)
+            return NeighborRule(self.posterior, self.rows, self.n_neighbors, origin=self._origin)
         if not self.labels.any():
             return SharedRule(self.posterior, self.rows)
         return self._block_rule
@@ -86,7 +90,7 @@ class Model:
     @cached_property
     def _block_rule(self) -> BlockRule:
         locate = self.partition.locate if self.partition else _nowhere
-        return BlockRule(self.posterior, self.rows, self.labels, locate)
+        return BlockRule(self.posterior, self.rows, self.labels, locate, origin=self._origin)
 
     def blocks_of(self, X: HostArray) -> HostArray:
         """The block of any row. A model without rows gives -1 where its partitioner names none."""

@@ -86,8 +86,6 @@ def leave_one_out(
         rule = rule_on(engine.backend, model.rule)
         mean[~seen], variance[~seen] = predict_moments(rule, X[~seen], engine.workers, True)
         variance[~seen] += noise[~seen]
-    if model.prediction == "neighbors":  # a row is the first of its own neighbours
-        model = replace(model, n_neighbors=min(model.n_neighbors + 1, rows.size))
     terms = LeaveOneOut(rule_on(engine.backend, model.rule), model.approximation, rows)
     mean[seen], variance[seen] = terms.predict(labels, index, y[seen], count, engine.workers)
     return mean, variance

@@ -49,7 +49,7 @@ def thin(search: Search, rows: Rows) -> Rows:
 def _typical_gap(X: HostArray, metric: HostArray) -> float:
     """The median distance from a row to the nearest other."""
     some = X[:: -(-len(X) // _GAP_PROBES)]
-    nearest = NeighborIndex(X, metric).nearest(some, min(2, len(X)))[:, -1]
+    nearest = NeighborIndex(X / metric).nearest(some / metric, min(2, len(X)))[:, -1]
     return float(np.median(np.linalg.norm((some - X[nearest]) / metric, axis=1)))
 
 

@@ -54,7 +54,8 @@ def enough_neighbors(engine: Engine, posterior: Posterior, rows: Rows, most: int
     prior, backend = posterior.prior, posterior.prior.backend
     most = locally_needed(prior.covariance, most)
     probes = rows.X[np.linspace(0, rows.size - 1, _PROBES).astype(int)]
-    nearest = NeighborIndex(rows.X, prior.covariance.metric()).nearest(probes, most + 1)[:, 1:]
+    embed = prior.covariance.embed
+    nearest = NeighborIndex(embed(rows.X)).nearest(embed(probes), most + 1)[:, 1:]
 
     def log_std(probe: HostArray, k: int) -> float:
         X, members = backend.asarray(probes[probe, None]), nearest[probe, :k]

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from .._covariance import Covariance
 from .._covariance.nodes import Pullback
 from .._execution.backend import Array, Backend, HostArray, backend_of
+from .._execution.chunks import Rows
 
 #: Added to the diagonal of Kuu, relative to its mean.
 JITTER = 1e-10
@@ -81,6 +82,15 @@ class Prior:
     def whiten(self, out: Array) -> Array:
         """V from Kfu, which is consumed."""
         return self.backend.times_lower(out, self.Luu_inv, transpose=True)
+
+    def noise(self, X: Array, known: Array = 0.0, variance: Array | None = None) -> Array:
+        """The noise variance of one observation. ``variance`` is the prior's, if it is at hand."""
+        variance = self.covariance.variance(X)[0] if variance is None else variance
+        return floored(self.covariance.noise(X)[0] + known, variance)
+
+    def row_noise(self, rows: Rows, variance: Array | None = None) -> Array:
+        """S, the noise variance of each row's ``y``."""
+        return self.noise(rows.X, rows.noise, variance) / rows.weight
 
     def residual(self, X: Array, V: Array) -> Array:
         """The lower triangles of D for a stack of blocks, where no gradient is wanted."""

@@ -4,7 +4,8 @@ With ``w = (D_RR + S_R)⁻¹ D_R*`` and ``g = v − V_Rᵀ w``::
 
     mean = vᵀm + wᵀ (y_R − V_R m)        var = D** − wᵀ D_R* + gᵀ A⁻¹ g
 
-Arrays are stacks: each of B sets of k rows serves q queries. R may be empty.
+Arrays are stacks: each of B sets of k rows serves q queries. R may be empty. Where rows fade, w is
+computed with the noise ``S_R + E``, and the variance of its error is less by ``wᵀ E w``.
 """
 
 from __future__ import annotations
@@ -14,7 +15,7 @@ from typing import Any, NamedTuple
 from .._execution.backend import Array, HostArray
 from .._execution.chunks import Rows
 from .._inference.posterior import Posterior
-from .._inference.prior import floored
+from .fading import Sets, extra_noise
 
 
 class Observed(NamedTuple):
@@ -24,6 +25,8 @@ class Observed(NamedTuple):
     V: Array
     S: Array
     variance: Array
+    #: The diagonal of D.
+    unexplained: Array
     #: ``y − V m``.
     residual: Array
 
@@ -34,8 +37,9 @@ class Observed(NamedTuple):
         rows = rows.on(prior.backend)
         V = prior.whiten(prior.cross(rows.X)[0])
         variance = prior.covariance.variance(rows.X)[0]
-        S = floored(prior.covariance.noise(rows.X)[0] + rows.noise, variance) / rows.weight
-        return cls(rows.X, V, S, variance, rows.y - prior.backend.matmul(V, posterior.m))
+        S = prior.row_noise(rows, variance)
+        residual = rows.y - prior.backend.matmul(V, posterior.m)
+        return cls(rows.X, V, S, variance, variance - prior.backend.dot(V, V), residual)
 
     def take(self, index: Any) -> Observed:
         """Index every field."""
@@ -52,6 +56,15 @@ class Spread(NamedTuple):
     w: Array | None = None
 
 
+class Fade(NamedTuple):
+    """The noise E that fades the rows of a stack of sets, and what its slopes need."""
+
+    E: Array
+    #: In the rows' presence.
+    slope: Array
+    edge: HostArray
+
+
 class Conditional(NamedTuple):
     """The process given a stack of sets of rows. Its mean is ``K*u u_weights + K*R alpha``."""
 
@@ -63,22 +76,32 @@ class Conditional(NamedTuple):
     L: Array
     alpha: Array
     u_weights: Array
+    fade: Fade | None
 
     @classmethod
     def build(
-        cls, posterior: Posterior, members: HostArray, observed: Observed, D: Array | None = None
+        cls,
+        posterior: Posterior,
+        sets: Sets | HostArray,
+        observed: Observed,
+        D: Array | None = None,
     ) -> Conditional:
         """Factorise the sets. ``D`` is their residual covariance, if it is already at hand."""
         prior = posterior.prior
         backend = prior.backend
+        members, presence, edge = sets if isinstance(sets, Sets) else Sets(sets)
+        S, fade = observed.S, None
+        if presence is not None and edge is not None:
+            fade = Fade(*extra_noise(backend.asarray(presence), S, observed.unexplained), edge)
+            S = S + fade.E
         L, alpha = backend.zeros(len(members), 0, 0), observed.residual
         if members.size:
             D = prior.residual(observed.X, observed.V) if D is None else D
-            L = backend.shifted_cholesky(D, observed.S, observed.variance)
+            L = backend.shifted_cholesky(D, S, observed.variance)
             alpha = backend.solve_lower(L, backend.solve_lower(L, alpha), transpose=True)
         whitened = posterior.m.mT - alpha.mT @ observed.V
         u_weights = backend.times_lower(whitened, prior.Luu_inv).mT
-        return cls(posterior, members, observed, L, alpha, u_weights)
+        return cls(posterior, members, observed, L, alpha, u_weights, fade)
 
     def kernels(self, X: Array) -> tuple[Array, Array]:
         """K*u and K*R, for queries of shape (B, q, d)."""
@@ -101,9 +124,11 @@ class Conditional(NamedTuple):
         if self.members.size:
             half = backend.solve_lower(self.L, backend.add_product(KxR, g, V.mT, -1.0).mT)
             variance -= backend.xp.einsum("bkq,bkq->bq", half, half)
-            if vectors or len(prior.Z):
+            if vectors or len(prior.Z) or self.fade:
                 w = backend.solve_lower(self.L, half, transpose=True).mT
                 g = backend.add_product(g, w, V, -1.0)
+            if self.fade:
+                variance -= backend.dot(w * self.fade.E[:, None], w)
         variance = backend.xp.clip(variance, 0.0, None)
         variance += self.posterior.spread(g + 0.0 if vectors else g)
         return Spread(variance, g, w) if vectors else Spread(variance)

@@ -9,7 +9,8 @@ mean ȳ. Taking away a count c of value y gives::
 
 With the block's values, m moves by ``−A⁻¹ p a / κ`` and A⁻¹ gains ``A⁻¹ p pᵀ A⁻¹ / κ``, where
 ``κ = H − pᵀ A⁻¹ p``. With the set's, the prediction given u has mean ``y − (n/c) a / H``, variance
-``(n/c)² / H − s/c + s``, and depends on u through ``g = (n/c) p / H``.
+``(n/c)² / H − s/c + s``, and depends on u through ``g = (n/c) p / H``. Where the set's other rows
+fade, the variance is less by ``(n/c)² e_iᵀ G E G e_i / H²``.
 """
 
 from __future__ import annotations
@@ -24,11 +25,12 @@ from .._execution.chunks import Rows, stacked_blocks
 from .._execution.threads import Workers
 from .._inference.objective import Approximation, Blocks
 from .conditional import Conditional
-from .moments import noise_at
 from .rules import Rule
 
 #: The vectors p of this many chunks are held at once: enough for nearby rows to share work.
 _GROUP_CHUNKS = 32
+#: A row is gone once this share of its weight is taken away: all of it, but for rounding.
+_ALL = 1.0 - 1e-12
 
 
 class _Terms:
@@ -40,7 +42,10 @@ class _Terms:
 
 
 class LeaveOneOut:
-    """The terms of some training rows, and the predictions that follow from them."""
+    """The terms of some training rows, and the predictions that follow from them.
+
+    The rule is the model's own: it makes room for a row among its neighbours by itself.
+    """
 
     def __init__(self, rule: Rule, approximation: Approximation, rows: Rows) -> None:
         self.rule, self.approximation, self.rows = rule, approximation, rows
@@ -48,6 +53,8 @@ class LeaveOneOut:
         self.block, self.set = _Terms(rows.y), _Terms(rows.y)
         #: The product of the two vectors p.
         self.across = np.zeros(rows.size)
+        #: ``e_iᵀ G E G e_i``, in the row's set.
+        self.faded = np.zeros(rows.size)
         #: Where a row is not in its own set, that set's a, G and p are its mean, variance and g.
         self.in_set = np.zeros(rows.size, dtype=bool)
 
@@ -85,8 +92,13 @@ class LeaveOneOut:
             half = backend.solve_lower(given.L, e)
             terms.G[index[inside]] = backend.to_host((half * half).sum(1))[inside]
             terms.a[index[inside]] = backend.to_host(e.mT @ given.alpha)[inside]
-            if p.size:
+            if p.size or given.fade:
                 column = backend.solve_lower(given.L, half, transpose=True)
+            if given.fade:
+                self.faded[index] = backend.to_host(
+                    (column * given.fade.E[..., None] * column).sum(1)
+                )
+            if p.size:
                 p[inside] = self._whitened(column.mT @ given.observed.V)[inside]
         terms.pp[index], self.across[index] = np.vecdot(p, p), np.vecdot(p, block_p[queries])
 
@@ -99,28 +111,45 @@ class LeaveOneOut:
             yield stacks[start : start + _GROUP_CHUNKS]
 
     def predict(
-        self, labels: HostArray, index: HostArray, y: HostArray, count: HostArray, workers: Workers
+        self,
+        labels: HostArray,
+        index: HostArray,
+        y: HostArray,
+        count: HostArray,
+        workers: Workers,
+        include_noise: bool = True,
     ) -> tuple[HostArray, HostArray]:
-        """The mean and variance of observations, given the row, value and count of each."""
+        """The mean and variance of observations, given the row, value and count of each.
+
+        A count is the weight taken away, at most the row's. The noise, if included, is that of
+        an observation of weight one.
+        """
         wanted = np.bincount(index, minlength=self.rows.size) > 0
+        gone = np.zeros(self.rows.size, dtype=bool)
+        gone[index[count >= _ALL * self.rows.weight[index]]] = True
         for stacks in self._groups(labels, wanted):
             numbers = np.concatenate([stack.ravel() for stack in stacks])
             p = np.concatenate(list(workers.map(self._from_blocks, stacks)))
             numbers, p = numbers[wanted[numbers]], p[wanted[numbers]]
-            list(self.rule.map(partial(self._from_sets, numbers, p), self.rows.X[numbers], workers))
-        return self._combine(index, y, count[:, None])
+            visit = partial(self._from_sets, numbers, p)
+            list(self.rule.map_own(visit, self.rows.X[numbers], numbers, gone[numbers], workers))
+        return self._combine(index, y, count[:, None], include_noise)
 
-    def _combine(self, index: HostArray, y: HostArray, c: HostArray) -> tuple[HostArray, HostArray]:
+    def _combine(
+        self, index: HostArray, y: HostArray, c: HostArray, include_noise: bool
+    ) -> tuple[HostArray, HostArray]:
         rows, block, own = self.rows.take(index), self.block, self.set
         column = index[:, None]
-        n, s = rows.weight[:, None], (noise_at(self.rule, rows.X) + rows.noise)[:, None]
+        S = self.backend.to_host(self.rule.posterior.prior.row_noise(rows.on(self.backend)))
+        n, s = rows.weight[:, None], (S * rows.weight)[:, None]
         rest, pull = n * (n - c) / (c * s), n * (y - rows.y) / s
         inside, factor = self.in_set[column], n / c / (own.G[column] + rest + ~self.in_set[column])
         mean = np.where(inside, y - factor * (own.a[index] + pull), own.a[index])
-        latent = np.where(inside, factor * (n / c + factor * own.pp[column]) - s / c, own.G[column])
+        spread = own.pp[column] - self.faded[column]
+        latent = np.where(inside, factor * (n / c + factor * spread) - s / c, own.G[column])
 
         across = np.where(inside, factor, 1.0) * self.across[column]
         H = block.G[column] + rest
         kappa = np.maximum(H - block.pp[column], np.spacing(H))
         mean -= across * (block.a[index] + pull) / kappa
-        return mean, (np.maximum(latent, 0.0) + s + across**2 / kappa)[:, 0]
+        return mean, (np.maximum(latent, 0.0) + include_noise * s + across**2 / kappa)[:, 0]

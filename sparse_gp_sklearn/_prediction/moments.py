@@ -7,16 +7,14 @@ import numpy as np
 from .._execution.backend import HostArray
 from .._execution.chunks import spans
 from .._execution.threads import Workers
-from .._inference.prior import floored
 from .conditional import Conditional
 from .rules import Rule
 
 
 def noise_at(rule: Rule, X: HostArray) -> HostArray:
     """The noise variance of a new observation at each query."""
-    covariance, backend = rule.posterior.prior.covariance, rule.posterior.prior.backend
-    points = backend.asarray(X)
-    return backend.to_host(floored(covariance.noise(points)[0], covariance.variance(points)[0]))
+    prior = rule.posterior.prior
+    return prior.backend.to_host(prior.noise(prior.backend.asarray(X)))
 
 
 def predict_mean(rule: Rule, X: HostArray, workers: Workers) -> HostArray:

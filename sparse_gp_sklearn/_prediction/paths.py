@@ -18,7 +18,7 @@ from .._execution.numpy_backend import NUMPY
 from .._execution.threads import Workers
 from .._inference.prior import JITTER
 from .._validation import MAX_RESULT_SIZE, check_limit
-from .moments import noise_at, predict_mean
+from .moments import predict_mean
 from .placement import rule_on
 from .rules import Rule
 
@@ -71,7 +71,7 @@ class Paths:
         )
         terms = [(term, rng.standard_normal((term.width, width))) for term in features]
         jitter = JITTER * np.abs(prior.covariance.variance(prior.Z)[0]).sum() / max(m, 1)
-        noise = np.append(np.full(m, jitter), (noise_at(rule, rows.X) + rows.noise) / rows.weight)
+        noise = np.append(np.full(m, jitter), prior.row_noise(rows))
         observed = _prior_values(terms, points, workers)
         observed += np.sqrt(noise)[:, None] * rng.standard_normal(observed.shape)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -15,6 +15,7 @@ from .._execution.threads import Result, Workers
 from .._inference.posterior import Posterior
 from .._neighbors import NeighborIndex
 from .conditional import Conditional, Observed
+from .fading import Sets, presence
 from .sharing import OwnSets, Visitor
 
 #: Fewer queries than this would leave a triangular product well short of BLAS's rate.
@@ -30,15 +31,36 @@ class Rule(ABC):
     posterior: Posterior
     #: On the host.
     rows: Rows
+    #: Set for a model in the first stored format, whose embedding is linear: its middle row.
+    #: Measuring from there, with a tree, settles ties between distances as its release did.
+    origin: HostArray | None = field(default=None, kw_only=True)
 
     @abstractmethod
     def map(self, visit: Visitor[Result], X: HostArray, workers: Workers) -> Iterator[Result]:
         """Visit stacks that cover the queries, each small enough for one chunk's memory."""
 
+    def map_own(
+        self,
+        visit: Visitor[Result],
+        X: HostArray,
+        numbers: HostArray,
+        gone: HostArray,
+        workers: Workers,
+    ) -> Iterator[Result]:
+        """Visit training rows with the sets that serve them in a refit, and themselves.
+
+        ``gone`` marks those of them that the refit lacks altogether.
+        """
+        return self.map(visit, X, workers)
+
+    def embed(self, X: HostArray) -> HostArray:
+        """Rows or queries as the points among which neighbours are sought."""
+        return self.posterior.prior.covariance.embed(X if self.origin is None else X - self.origin)
+
     @cached_property
     def index(self) -> NeighborIndex:
         """Built on first use, so that a fit doesn't wait for it."""
-        return NeighborIndex(self.rows.X, self.posterior.prior.covariance.metric())
+        return NeighborIndex(self.embed(self.rows.X), tree_only=self.origin is not None)
 
     def _given(self, members: HostArray) -> Conditional:
         """The conditional for one set of rows."""
@@ -72,11 +94,60 @@ class NeighborRule(Rule):
     """Each query gets its nearest rows."""
 
     n_neighbors: int
+    #: Whether the outer neighbours fade, which makes predictions continuous.
+    fades: bool = False
+
+    @cached_property
+    def _whole(self) -> SharedRule:
+        return SharedRule(self.posterior, self.rows)
+
+    def _search(self, points: HostArray, k: int) -> tuple[HostArray, HostArray]:
+        threads = self.posterior.prior.backend.host_threads
+        return self.index.search(points, min(k, self.rows.size), threads)
+
+    def _sets(self, points: HostArray) -> Sets:
+        k = self.n_neighbors
+        squares, numbers = self._search(points, k + self.fades)
+        if not self.fades:
+            return Sets(numbers)
+        inner = squares[:, :k]
+        return Sets(numbers[:, :k], presence(inner, squares[:, k], inner), numbers[:, k])
+
+    def _own_sets(self, points: HostArray, own: HostArray, gone: HostArray) -> Sets:
+        """A row is the first of its own neighbours, so these sets have one more."""
+        k = self.n_neighbors
+        squares, numbers = self._search(points, k + 1 + self.fades)
+        members = numbers[:, : k + 1]
+        if not self.fades:
+            return Sets(members)
+        edge = np.where(gone, squares[:, -1], squares[:, k])
+        counted = np.where(gone[:, None], squares[:, 1 : k + 1], squares[:, :k])
+        share = presence(squares[:, : k + 1], edge, counted)
+        share[(members == own[:, None]) | (gone[:, None] & (self.rows.size == k + 1))] = 1.0
+        return Sets(members, share, np.where(gone, numbers[:, -1], numbers[:, k]))
 
     def map(self, visit: Visitor[Result], X: HostArray, workers: Workers) -> Iterator[Result]:
-        index, k, threads = self.index, self.n_neighbors, self.posterior.prior.backend.host_threads
-        sets = OwnSets(self.posterior, self.rows, k, workers)
-        return sets.map(visit, index.order(X), lambda some: index.nearest(X[some], k, threads))
+        if self.n_neighbors >= self.rows.size:
+            return self._whole.map(visit, X, workers)
+        points, sets = self.embed(X), OwnSets(self.posterior, self.rows, self.n_neighbors, workers)
+        return sets.map(visit, self.index.order(points), lambda some: self._sets(points[some]))
+
+    def map_own(
+        self,
+        visit: Visitor[Result],
+        X: HostArray,
+        numbers: HostArray,
+        gone: HostArray,
+        workers: Workers,
+    ) -> Iterator[Result]:
+        if self.n_neighbors >= self.rows.size:
+            return super().map_own(visit, X, numbers, gone, workers)
+        points = self.index.points[numbers]
+        return OwnSets(self.posterior, self.rows, self.n_neighbors + 1, workers).map(
+            visit,
+            self.index.order(points),
+            lambda some: self._own_sets(points[some], numbers[some], gone[some]),
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,7 +168,7 @@ class BlockRule(Rule):
         """The block of each query."""
         blocks = self.locate(X)
         if (lost := blocks < 0).any():
-            blocks[lost] = self.labels[self.index.nearest(X[lost], 1)[:, 0]]
+            blocks[lost] = self.labels[self.index.nearest(self.embed(X[lost]), 1)[:, 0]]
         return blocks
 
     def map(self, visit: Visitor[Result], X: HostArray, workers: Workers) -> Iterator[Result]:
@@ -117,7 +188,7 @@ class BlockRule(Rule):
 
         for size in np.unique(sizes[sizes <= _SMALL_BLOCK]).tolist():
             sets = OwnSets(self.posterior, self.rows, size, workers)
-            yield from sets.map(visit, queries[sizes == size], members)
+            yield from sets.map(visit, queries[sizes == size], lambda some: Sets(members(some)))
         large = queries[sizes > _SMALL_BLOCK]
         by_block = np.split(large, np.flatnonzero(np.diff(blocks[large], prepend=-1)))[1:]
         for results in workers.map(whole_block, by_block):

@@ -17,6 +17,7 @@ from .._execution.chunks import Rows, spans
 from .._execution.threads import Result, Workers
 from .._inference.posterior import Posterior
 from .conditional import Conditional, Observed
+from .fading import Sets
 
 #: Given the numbers of queries, of shape (B, q), and the B sets of rows that serve them.
 Visitor: TypeAlias = Callable[[HostArray, Conditional], Result]
@@ -57,13 +58,15 @@ class OwnSets:
         return self.posterior.prior.backend.chunk_elements
 
     def map(
-        self, visit: Visitor[Result], queries: HostArray, find: Callable[[HostArray], HostArray]
+        self, visit: Visitor[Result], queries: HostArray, find: Callable[[HostArray], Sets]
     ) -> Iterator[Result]:
         """Visit queries, of which near ones should be adjacent. ``find`` gives their sets."""
         for span in spans(len(queries), _SET_CHUNKS * self._elements // self.size):
             some = queries[span]
             groups = [some[group] for group in self._groups(len(some))]
-            yield from self._round(visit, some, np.vstack(list(self.workers.map(find, groups))))
+            found = zip(*self.workers.map(lambda few: find(few).sorted(), groups), strict=True)
+            sets = Sets._make(None if part[0] is None else np.concatenate(part) for part in found)
+            yield from self._round(visit, some, sets)
 
     @property
     def _stack_size(self) -> int:
@@ -74,18 +77,16 @@ class OwnSets:
         most = min(-(-n // _GROUPS), self._elements // (4 * self.size))
         return spans(n, max(most, self._stack_size // 2))
 
-    def _round(
-        self, visit: Visitor[Result], queries: HostArray, sets: HostArray
-    ) -> Iterator[Result]:
-        union, n = np.unique(sets), len(queries)
+    def _round(self, visit: Visitor[Result], queries: HostArray, sets: Sets) -> Iterator[Result]:
+        union, n = np.unique(sets.members), len(queries)
         width = len(self.posterior.m) + self.rows.X.shape[1] + self.rows.y.shape[1]
         parts = -(-len(union) * width // (_V_CHUNKS * self._elements))
         if parts > 1 and n > 1:
             for span in spans(n, -(-n // parts)):
-                yield from self._round(visit, queries[span], sets[span])
+                yield from self._round(visit, queries[span], sets.take(span))
             return
         shared, move = self._observe(union, width), self.posterior.prior.backend.asarray
-        places = np.searchsorted(union, np.sort(sets, axis=1))
+        places = np.searchsorted(union, sets.members)
         whole = self._residual(shared, places, _ROUND_CHUNKS)
 
         def run(group: slice) -> list[Result]:
@@ -93,7 +94,8 @@ class OwnSets:
             for span in spans(len(places[group]), self._stack_size):
                 place = places[group][span]
                 D = None if residual is None else residual.at(place)
-                given = Conditional.build(self.posterior, union[place], shared.take(move(place)), D)
+                some = sets.take(group).take(span)
+                given = Conditional.build(self.posterior, some, shared.take(move(place)), D)
                 results.append(visit(queries[group][span, None], given))
             return results
 
@@ -102,7 +104,7 @@ class OwnSets:
 
     def _observe(self, union: HostArray, width: int) -> Observed:
         backend, (d, t) = self.posterior.prior.backend, (self.rows.X.shape[1], self.rows.y.shape[1])
-        shapes = [(d,), (len(self.posterior.m),), (), (), (t,)]
+        shapes = [(d,), (len(self.posterior.m),), (), (), (), (t,)]
         shared = Observed(*(backend.zeros(len(union), *shape) for shape in shapes))
 
         def fill(span: slice) -> None:

@@ -1,19 +1,25 @@
-"""Slopes of the predictive mean and variance in the query, with its set of rows held.
+"""Slopes of the predictive mean and variance in the query.
 
-Both depend on the query through K*u, K*R and K** alone, so each slope is a pullback. In the
-symbols of :mod:`.conditional`, with ``h = A⁻¹ g`` and ``t = (D_RR + S_R)⁻¹ V_R h``, the variance
-has the cotangents::
+Both depend on the query through K*u, K*R, K** and the noise E that fades its rows, so each slope is
+a pullback. In the symbols of :mod:`.conditional`, with ``h = A⁻¹ g`` and
+``t = (D_RR + S_R + E)⁻¹ (V_R h + E w)``, the mean has ``E_bar = −w alpha``, and the variance::
 
     K*R_bar = −2 (w + t)        K*u_bar = 2 (h − g + V_Rᵀ t) Luu⁻¹        K**_bar = 1
+    E_bar = 2 w t
 """
 
 from __future__ import annotations
 
+from functools import cached_property
+
 import numpy as np
 
 from .._execution.backend import Array, HostArray
+from .._execution.chunks import spans
 from .._execution.threads import Workers
-from .conditional import Conditional
+from .._neighbors import bounded
+from .conditional import Conditional, Fade, Spread
+from .fading import presence_slopes
 from .moments import noise_at
 from .rules import Rule
 
@@ -29,6 +35,11 @@ class _Queries:
         )
         _, self._R_pullback = prior.covariance.cross(given.observed.X, X, inputs=True)
 
+    @cached_property
+    def spread(self) -> Spread:
+        """The variance, with its vectors."""
+        return self.given.spread(self.X, *self.given.kernels(self.X), vectors=True)
+
     def _pull(self, Kxu_bar: Array, KxR_bar: Array) -> Array:
         """The slopes, of shape (B, q, d), for cotangents that broadcast over the queries."""
         xp, (B, q, d) = self.given.posterior.prior.backend.xp, self.X.shape
@@ -42,21 +53,50 @@ class _Queries:
         return self._pull(given.u_weights[:, None, :, target], given.alpha[:, None, :, target])
 
     def variance_slopes(self) -> tuple[Array, Array]:
-        """The latent variance and its slopes."""
+        """The latent variance's slopes with E held, and its ``E_bar``."""
         given, X = self.given, self.X
         posterior, V = given.posterior, given.observed.V
         prior = posterior.prior
         backend = prior.backend
-        variance, g, w = given.spread(X, *given.kernels(X), vectors=True)
+        variance, g, w = self.spread
         assert g is not None
+        assert w is not None
         half = backend.times_lower(g + 0.0, posterior.LA_inv, transpose=True)
         h = backend.times_lower(half, posterior.LA_inv)
         t = h @ V.mT
-        if given.members.size and len(prior.Z):
+        if given.fade:
+            t += given.fade.E[:, None] * w
+        if given.members.size and (len(prior.Z) or given.fade):
             t = backend.solve_lower(given.L, backend.solve_lower(given.L, t.mT), transpose=True).mT
         Kxu_bar = backend.times_lower(2.0 * (h - g + t @ V), prior.Luu_inv)
         own = prior.covariance.variance(X, inputs=True)[1](backend.xp.ones_like(variance))
-        return variance, self._pull(Kxu_bar, -2.0 * (w + t)) + own[..., -X.shape[-1] :]
+        return self._pull(Kxu_bar, -2.0 * (w + t)) + own[..., -X.shape[-1] :], 2.0 * w * t
+
+
+def _through_embedding(rule: Rule, X: HostArray, points_bar: HostArray) -> HostArray:
+    """Pull cotangents (B, c, e) back to the queries, as (B, c, d), by central differences."""
+    prior, (n, d) = rule.posterior.prior, X.shape
+    spread = prior.covariance.spread
+    # This step balances the curvature against the rounding of a column with a large offset.
+    step = np.cbrt(np.finfo(float).eps * (spread + np.abs(X))) * np.cbrt(spread) ** 2
+    out = np.empty((*points_bar.shape[:2], d))
+    for span in spans(d, prior.backend.chunk_elements // (n * max(d, points_bar.shape[-1]))):
+        moves = step[:, None] * np.eye(span.stop - span.start, d, span.start)
+        ends = rule.embed(np.stack([X[:, None] + moves, X[:, None] - moves]).reshape(-1, d))
+        ahead, behind = ends.reshape(2, *moves.shape[:2], -1)
+        out[..., span] = points_bar @ (ahead - behind).mT / (2.0 * step[:, None, span])
+    return out
+
+
+def _through_fade(
+    rule: Rule, X: HostArray, members: HostArray, fade: Fade, E_bar: Array
+) -> HostArray:
+    """Pull cotangents (B, c, k) of E back to the queries, as (B, c, d)."""
+    to_host, index = rule.posterior.prior.backend.to_host, rule.index
+    points = bounded(rule.embed(X))[:, None]
+    steps = index.points[members] - points, index.points[fade.edge[:, None]] - points
+    points_bar = presence_slopes(*steps, to_host(E_bar * fade.slope[:, None]))
+    return _through_embedding(rule, X, points_bar)
 
 
 def predict_slopes(
@@ -71,9 +111,18 @@ def predict_slopes(
         stack = _Queries(given, backend.asarray(X[queries]))
         for target in range(of_mean.shape[-1]):
             of_mean[queries, :, target] = backend.to_host(stack.mean_slopes(target))
+        if with_std:
+            held, E_bar = stack.variance_slopes()
+            variance, slopes = map(backend.to_host, (stack.spread.variance, held))
+        if given.fade:  # each set then serves one query
+            own, bars = queries[:, 0], -given.alpha.mT * stack.spread.w
+            bars = backend.xp.concat([bars, E_bar], axis=1) if with_std else bars
+            faded = _through_fade(rule, X[own], given.members, given.fade, bars)
+            of_mean[own] += faded.mT[..., : of_mean.shape[-1]]
         if not with_std:
             return
-        variance, slopes = map(backend.to_host, stack.variance_slopes())
+        if given.fade:
+            slopes += faded[:, -1:]
         if include_noise:
             noise, pullback = prior.covariance.noise(stack.X, inputs=True)
             variance += noise_at(rule, X[queries])

@@ -1,0 +1,80 @@
+"""Sets of neighbours whose outer rows fade, so that a row has no effect as it enters or leaves.
+
+The edge is the nearest row outside the set. With s for squared distances, a row has::
+
+    gap = s_edge − s        t = min(gap / (β mean(gap) + ε s_edge), 1)        φ = t² (3 − 2t)
+
+The weights are computed as if its noise were ``S + E = S (1 + D/S)^(1−φ) / φ``, where D is its
+residual variance. The power spreads the fade over the whole band, however small S is beside D.
+"""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._execution.backend import Array, HostArray, backend_of
+
+#: β: the band holds a quarter of the rows in two dimensions, and two fifths in very many.
+_BAND = 0.5
+#: ε: gaps under this share of the distance count as ties, so the band never closes.
+_TIE = 1e-6
+#: A presence that leaves no trace in float64, and keeps E finite.
+_ABSENT = 1e-20
+_TINY = 1e-300
+
+
+class Sets(NamedTuple):
+    """A stack of sets of rows, on the host."""
+
+    #: The rows' numbers in the training data, of shape (B, k).
+    members: HostArray
+    #: φ, of the same shape, and the number of each set's edge. Only if the rows fade.
+    presence: HostArray | None = None
+    edge: HostArray | None = None
+
+    def take(self, index: Any) -> Sets:
+        """Some of the sets."""
+        return Sets._make(None if field is None else field[index] for field in self)
+
+    def sorted(self) -> Sets:
+        """The same sets, each in the order of its rows' numbers."""
+        if self.presence is None:
+            return Sets(np.sort(self.members, axis=1))
+        order = np.argsort(self.members, axis=1)
+        order += order.shape[1] * np.arange(len(order))[:, None]
+        return Sets(self.members.take(order), self.presence.take(order), self.edge)
+
+
+def _depth(squares: HostArray, edge: HostArray, mean: HostArray) -> tuple[HostArray, HostArray]:
+    """t and its denominator, given columns of the edge's and the mean squared distance."""
+    width = _BAND * np.maximum(edge - mean, 0.0) + _TIE * edge + _TINY
+    return np.clip((edge - squares) / width, 0.0, 1.0), width
+
+
+def presence(squares: HostArray, edge: HostArray, counted: HostArray) -> HostArray:
+    """φ for rows at these squared distances, in sets whose band follows from those ``counted``."""
+    t, _ = _depth(squares, edge[:, None], counted.mean(axis=1, keepdims=True))
+    return np.asarray(np.maximum(t * t * (3.0 - 2.0 * t), _ABSENT))
+
+
+def presence_slopes(to_rows: HostArray, to_edge: HostArray, presence_bar: HostArray) -> HostArray:
+    """Pull cotangents (B, c, k) back to the embedded query, as (B, c, e).
+
+    The steps from the query to its rows have shape (B, k, e), and that to its edge (B, 1, e).
+    """
+    squares, edge = np.vecdot(to_rows, to_rows), np.vecdot(to_edge, to_edge)
+    t, width = _depth(squares, edge, squares.mean(axis=1, keepdims=True))
+    gap_bar = presence_bar * (6.0 * t * (1.0 - t) / width)[:, None]
+    width_bar = -gap_bar @ t[..., None]
+    gap_bar += _BAND / t.shape[1] * width_bar
+    return np.asarray(2.0 * (gap_bar @ (to_rows - to_edge) - _TIE * width_bar * to_edge))
+
+
+def extra_noise(presence: Array, S: Array, D: Array) -> tuple[Array, Array]:
+    """E, and its slope in φ."""
+    xp = backend_of(S).xp
+    span = xp.log1p(xp.clip(D, 0.0, None) / S)
+    faded = S * xp.exp((1.0 - presence) * span) / presence
+    return faded - S, -faded * (span + 1.0 / presence)
