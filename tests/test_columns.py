@@ -46,14 +46,19 @@ def arrow():
     return pytest.importorskip("pyarrow").table(columns)
 
 
+def arrow_dtypes(table):
+    return table.to_pandas(types_mapper=pd.ArrowDtype)
+
+
 FORMS = {
     "pandas": lambda: FRAME,
     "object": lambda: FRAME.astype(object),
     "nullable": FRAME.convert_dtypes,
     "category": lambda: FRAME.astype({"town": pd.CategoricalDtype(["z", "b", "a"])}),
-    "arrow dtypes": lambda: arrow().to_pandas(types_mapper=pd.ArrowDtype),
+    "arrow dtypes": lambda: arrow_dtypes(arrow()),
     "zone": lambda: FRAME.assign(when=FRAME.when.dt.tz_localize("UTC").dt.tz_convert("Etc/GMT+5")),
     "sparse column": lambda: FRAME.astype({"size": pd.SparseDtype(float)}),
+    "arrow zone": lambda: arrow_dtypes(pytest.importorskip("pyarrow").table(FORMS["zone"]())),
     "polars": polars,
     "polars enum": lambda: polars().cast({"town": pytest.importorskip("polars").Enum(list("zba"))}),
     "pyarrow": arrow,
@@ -74,6 +79,20 @@ def test_every_form_of_a_table_gives_the_same_schema_and_codes(form):
         encoded = Schema.learn(FRAME).encode(X[rows])
         assert encoded.flags.c_contiguous
         assert_array_equal(encoded, CODES[rows], strict=True)
+
+
+def test_arrow_dates_and_dictionaries_of_numbers():
+    pa = pytest.importorskip("pyarrow")
+    table = pa.table({"d": [dt.date(1970, 1, 2), None] * 6, "c": [1e-7, 2.0] * 6})
+    table = table.set_column(1, "c", table["c"].dictionary_encode())
+    for X in (table, arrow_dtypes(table)):
+        assert Schema.learn(X).levels == ((), (1e-7, 2))
+        assert_array_equal(read(X), [[1, 0], [GAP, 1]] * 6)
+
+
+def test_a_lazy_frame_is_refused():
+    with pytest.raises(TypeError, match="collect"):
+        as_table(polars().lazy())
 
 
 def test_a_string_array_reads_as_the_table_it_was_made_from():
@@ -117,6 +136,7 @@ def test_bad_categorical_features_are_refused(chosen):
         (["6:00", "18:00:00"], [0.25, 0.75]),
         ([Decimal("0.5"), None, Decimal("NaN"), pd.NA, np.float32(2)], [0.5, GAP, GAP, GAP, 2]),
         ([dt.date(1970, 1, 2), pd.Timestamp("1970-01-01 07:00+01:00"), pd.NaT], [1, 0.25, GAP]),
+        ([dt.date(9999, 1, 1), pd.Timestamp(0).as_unit("ns")], [2932532, 0]),
         ([dt.time(6), None], [0.25, GAP]),
         ([pd.Period("1970-02"), None], [31, GAP]),
         (["1", "2", "3", "4", "5+"], [0, 1, 2, 3, 4]),
@@ -216,6 +236,7 @@ def test_what_is_no_table_is_refused(X, message):
 def test_a_masked_cell_is_a_gap_and_the_input_stays(dtype):
     X = np.ma.array(np.array([[1], [9]], dtype=dtype), mask=[[False], [True]])
     assert_array_equal(read(X), [[1], [GAP]])
+    assert_array_equal(read(list(X)), [[1], [GAP]])
     assert_array_equal(X.data.astype(int), [[1], [9]])
 
 

@@ -2,18 +2,26 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import narwhals.stable.v2 as nw
 import numpy as np
-from narwhals.dependencies import is_pandas_dataframe, is_polars_dataframe, is_pyarrow_table
+from narwhals.dependencies import (
+    is_pandas_dataframe,
+    is_polars_dataframe,
+    is_polars_lazyframe,
+    is_pyarrow_table,
+)
 from scipy.sparse import issparse
 from sklearn.utils import check_array
 
 from .._execution.backend import HostArray
 from .cell_values import Kind, Value, days, is_missing, kind_of, parse, value_of
 
+#: A library hands over this many rows as Python objects sooner than as arrays.
+FEW_ROWS = 8
 _DTYPE_KINDS = dict.fromkeys("biuf", Kind.NUMBER) | {"M": Kind.DATE, "m": Kind.DURATION}
 _PYTHON_NUMBERS = frozenset({float, int, bool, type(None)})
 
@@ -78,7 +86,19 @@ class Cells(NamedTuple):
                 raise WrongKindError(value)
         if kind is Kind.NUMBER:
             return np.array(values, dtype=np.float64)[index]
-        return days(np.array(values, dtype="M8" if kind is Kind.DATE else "m8"))[index]
+        return _days_of(values)[index]
+
+
+def _days_of(times: list[Any]) -> HostArray:
+    """Each resolution is converted apart, since a distant date overflows in a finer one."""
+    out = np.full(len(times), np.nan)
+    by_dtype = defaultdict(list)
+    for position, time in enumerate(times):
+        if time is not None:
+            by_dtype[time.dtype].append(position)
+    for dtype, positions in by_dtype.items():
+        out[positions] = days(np.array([times[position] for position in positions], dtype=dtype))
+    return out
 
 
 def is_frame(X: Any) -> bool:
@@ -88,6 +108,8 @@ def is_frame(X: Any) -> bool:
 
 def as_array(values: Any) -> HostArray:
     """An array, list or CPU tensor as a NumPy array, in which a masked cell is missing."""
+    if isinstance(values, list | tuple) and values and np.ma.isMaskedArray(values[0]):
+        values = np.ma.stack(values)
     if isinstance(values, np.ma.MaskedArray):
         data = np.asarray(values)
         if not np.ma.is_masked(values):
@@ -109,6 +131,8 @@ def as_table(X: Any) -> Any:
     """A DataFrame as it is, and anything else as a 2-D NumPy array. No cell is read."""
     if issparse(X):
         check_array(X, input_name="X")
+    if is_polars_lazyframe(X):
+        raise TypeError("X is a LazyFrame. Pass X.collect().")
     table: Any = X if is_frame(X) else as_array(X)
     if len(table.shape) != 2 or 0 in table.shape:
         # scikit-learn words the error.
@@ -143,10 +167,10 @@ def _from_pandas(series: Any) -> Cells:
         return Cells(series.to_numpy())
     if dtype.kind == "f":
         return Cells(series.to_numpy(dtype=np.float64, na_value=np.nan))
-    if dtype.kind in "Mm":
-        unit = getattr(getattr(dtype, "pyarrow_dtype", dtype), "unit", "s")
-        times = np.dtype(f"{dtype.kind}8[{unit}]")
-        return Cells(series.to_numpy(dtype=times, na_value=times.type("NaT", unit)))
+    if dtype.kind in "Mm" and hasattr(dtype, "pyarrow_dtype"):
+        return _from_narwhals(nw.from_native(series.array.__arrow_array__(), series_only=True))
+    if dtype.kind == "M" and hasattr(dtype, "tz"):
+        return Cells(series.dt.tz_convert(None).to_numpy())
     index, unique = series.factorize()
     # The index of a gap is -1.
     values = _objects(unique.tolist() + [None] * bool(index.min() < 0))
@@ -155,17 +179,19 @@ def _from_pandas(series: Any) -> Cells:
 
 def _from_narwhals(series: nw.Series[Any]) -> Cells:
     dtype = series.dtype
-    if dtype == nw.Datetime or dtype == nw.Date or dtype == nw.Duration or dtype.is_float():
+    if isinstance(dtype, nw.Datetime | nw.Date | nw.Duration) or dtype.is_float():
         return Cells(series.to_numpy())
-    if (dtype.is_integer() or dtype == nw.Boolean) and not series.null_count():
-        return Cells(series.to_numpy())
-    declared = dtype == nw.Categorical or dtype == nw.Enum
-    if dtype != nw.String and not declared:
-        return Cells(_objects(series.to_list()))
-    text = series.cast(nw.String)
+    declared = isinstance(dtype, nw.Categorical | nw.Enum)
+    if len(series) > FEW_ROWS:
+        if (dtype.is_integer() or dtype == nw.Boolean) and not series.null_count():
+            return Cells(series.to_numpy())
+        if any(isinstance(cell, str) for cell in series.drop_nulls().head(1).to_list()):
+            return _from_text(series.cast(nw.String), declared)
+    return Cells(_objects(series.to_list()), None, declared)
+
+
+def _from_text(text: nw.Series[Any], declared: bool) -> Cells:
     unique = text.drop_nulls().unique().to_list()
-    if not unique:
-        return Cells(np.full(len(text), np.nan), None, declared)
     index = text.replace_strict(unique, range(len(unique)), return_dtype=nw.Int64).fill_null(-1)
     return Cells(_objects(unique + [None] * bool(text.null_count())), index.to_numpy(), declared)
 

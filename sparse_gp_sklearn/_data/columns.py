@@ -14,15 +14,13 @@ from narwhals.dependencies import is_pandas_dataframe
 from .._execution.backend import HostArray
 from .._geometry import GAP, UNSEEN
 from .cell_values import Kind, Level, from_days, in_order, kind_of, level_of, parse
-from .cells import Cells, WrongKindError, as_table, columns_of, names_of
+from .cells import FEW_ROWS, Cells, WrongKindError, as_table, columns_of, names_of
 from .column_survey import Finding, named_categories, position
 
 __all__ = ["Kind", "Schema", "as_table"]
 
 #: Squared distances between larger numbers overflow.
 _LARGEST = 1e150
-#: pandas hands over this many rows as objects sooner than it hands over their columns.
-_FEW_ROWS = 8
 _OWN_KERNEL = "which a kernel of your own cannot take. Leave kernel=None, or"
 
 
@@ -122,6 +120,16 @@ class Schema:
     def _codes(self) -> list[dict[Level, int]]:
         return [{level: code for code, level in enumerate(levels)} for levels in self.levels]
 
+    @cached_property
+    def _spellings(self) -> list[dict[Kind, dict[Level, Level]]]:
+        """Each column's levels, by the kind and the value that they spell."""
+        columns: list[dict[Kind, dict[Level, Level]]] = [{} for _ in self.levels]
+        for spellings, levels in zip(columns, self.levels, strict=True):
+            for level in levels:
+                if (value := parse(level)) is not None:
+                    spellings.setdefault(kind_of(value), {})[level_of(value)] = level
+        return columns
+
     def _checked(self, X: Any) -> Any:
         table = X if type(X) is np.ndarray and X.dtype == np.float64 and X.size else as_table(X)
         if table.shape[1:] != (len(self.kinds),):
@@ -132,7 +140,7 @@ class Schema:
     def encode(self, X: Any) -> HostArray:
         """X as C-contiguous float64. That is X itself if nothing in it needs to change."""
         table = self._checked(X)
-        if is_pandas_dataframe(table) and len(table) <= _FEW_ROWS and not self.ticks:
+        if is_pandas_dataframe(table) and len(table) <= FEW_ROWS and not self.ticks:
             table = table.to_numpy(dtype=object)
         if self._numeric and isinstance(table, np.ndarray):
             if table.dtype == object and set(map(type, table.flat)) <= {float, int, bool}:
@@ -156,10 +164,9 @@ class Schema:
         if not new or any(map(_is_text, values)) or c in self.empty:
             return levels, index
         # A file whose codes all happen to be digits is read as numbers, so that "07" comes as 7.
-        spelt = {parse(level): level for level in self.levels[c] if parse(level) is not None}
-        if kind_of(new[0]) not in map(kind_of, spelt):
+        respelt = self._spellings[c].get(kind_of(new[0]))
+        if respelt is None:
             raise self._changed(c, WrongKindError(new[0]))
-        respelt = {level_of(value): level for value, level in spelt.items()}
         return [v if v in self._codes[c] else respelt.get(v, v) for v in levels], index
 
     def _categories(self, c: int, cells: Cells) -> HostArray:
