@@ -23,8 +23,68 @@ _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c
     ("PyCapsule_GetPointer", ctypes.pythonapi)
 )
 
+_FLOAT = np.dtype(np.float64)
+
 #: Stands for LAPACK's status argument in :func:`call`.
 INFO = object()
+
+
+def _matrix(A: Any, rows: int, columns: int, stride: int, flag: bytes = b"N") -> tuple[Any, ...]:
+    """An array, the shape that it must have in C's order, and the row length that Fortran uses."""
+    return A, (columns, rows) if flag == b"N" else (rows, columns), stride
+
+
+def _square(_: bytes, n: int, A: Any, lda: int, info: object) -> list[Any]:
+    return [_matrix(A, n, n, lda)]
+
+
+def _triangular(side: bytes, *arguments: Any) -> list[Any]:
+    m, n, _, A, lda, B, ldb = arguments[3:]
+    size = m if side == b"L" else n
+    return [_matrix(A, size, size, lda), _matrix(B, m, n, ldb)]
+
+
+#: The matrices that each routine will touch, given its arguments. It writes to the last.
+_MATRICES: dict[str, Callable[..., list[Any]]] = {
+    "dgemm": lambda flag_a, flag_b, m, n, k, alpha, A, lda, B, ldb, beta, C, ldc: [
+        _matrix(A, m, k, lda, flag_a),
+        _matrix(B, k, n, ldb, flag_b),
+        _matrix(C, m, n, ldc),
+    ],
+    "dsyrk": lambda half, flag, n, k, alpha, A, lda, beta, C, ldc: [
+        _matrix(A, n, k, lda, flag),
+        _matrix(C, n, n, ldc),
+    ],
+    "dtrsv": lambda half, flag, unit, n, A, lda, x, step: [
+        _matrix(A, n, n, lda),
+        _matrix(x, 1, n, step),
+    ],
+    "dtrmm": _triangular,
+    "dtrsm": _triangular,
+    "dpotrf": _square,
+    "dpotri": _square,
+    "dtrtri": lambda half, unit, *others: _square(half, *others),
+}
+
+
+def _checked_batch(name: str, arguments: tuple[Any, ...]) -> int:
+    """How often to call a routine, once it is certain to stay inside its arrays."""
+    matrices = _MATRICES[name](*arguments)
+    out = matrices[-1][0]
+    for A, shape, stride in matrices:
+        if not (isinstance(A, np.ndarray) and A.dtype == _FLOAT and A.flags.c_contiguous):
+            raise TypeError(f"{name} needs C-contiguous float64 arrays.")
+        if A.ndim > 3 or A.shape[-2:] != shape or stride != shape[1]:
+            raise ValueError(
+                f"{name} needs matrices of shape {shape}, got an array of shape {A.shape} with "
+                f"rows said to be {stride} long."
+            )
+    for A, _, _ in matrices[:-1]:
+        if A.ndim == 3 and A.shape[:1] != out.shape[:-2]:
+            raise ValueError(f"{name} got unequal batches, of shapes {A.shape} and {out.shape}.")
+    if not out.flags.writeable:
+        raise ValueError(f"{name} cannot write to a read-only array.")
+    return len(out) if out.ndim == 3 else 1
 
 
 @cache
@@ -40,21 +100,18 @@ def call(name: str, *arguments: Any) -> None:
     """Call a Fortran routine once for each entry of the arrays' leading batch axis.
 
     Arrays are C-contiguous float64, so Fortran sees their transposes. One with two axes serves
-    the whole batch. A non-zero LAPACK status raises ``LinAlgError``.
+    the whole batch, unless it is written to. A non-zero LAPACK status raises ``LinAlgError``.
     """
+    batch = _checked_batch(name, arguments)
     routine, integer = _routine(name)
     status = integer(0)
     pointers: list[Any] = []
     steps = {}
-    batch = 1
     for argument in arguments:
         if isinstance(argument, np.ndarray):
-            if argument.dtype != np.float64 or not argument.flags.c_contiguous:
-                raise TypeError(f"{name} needs C-contiguous float64 arrays.")
             if argument.size == 0:
                 return
             if argument.ndim == 3:
-                batch = len(argument)
                 steps[len(pointers)] = argument.nbytes // batch
             pointers.append(argument.ctypes.data)
         elif isinstance(argument, bytes):
