@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from copy import copy
 from dataclasses import replace
 from functools import partial
 from itertools import pairwise
@@ -43,6 +44,13 @@ def is_dask(X: Any) -> bool:
     return type(X).__module__.partition(".")[0] in ("dask", "dask_expr")
 
 
+def _check_beside_memory(others: dict[str, Any]) -> None:
+    if any(map(is_dask, others.values())):
+        from ._execution.dask_partitions import check_beside_memory
+
+        check_beside_memory(**others)
+
+
 def _is_mapped(X: Any) -> bool:
     return isinstance(X, np.memmap) and X.ndim == 2 and X.size > 0
 
@@ -60,6 +68,7 @@ def read_training(estimator: Any, settings: Settings, engine: Engine, **given: A
     X, y = given["X"], given["y"]
     if is_dask(X):
         return _read_dask(estimator, settings, given)
+    _check_beside_memory(given)
     if _is_mapped(X) and _is_sampled(settings, len(X)):
         validate_data(estimator, X, y, skip_check_array=True)
         slices = _slices(given, engine)
@@ -162,6 +171,20 @@ def _on_rows(function: Callable[[HostArray], HostArray], shape: tuple[int, ...],
     if not len(X):
         return np.empty((0, *shape))
     return function(np.asarray(check_array(X, dtype=np.float64, input_name="X")))
+
+
+def predict_beside(estimator: Any, X: Any, **others: Any) -> tuple[HostArray, dict[str, Any]]:
+    """Predictions in memory, and per-row arguments in the same order."""
+    if not is_dask(X):
+        _check_beside_memory(others)
+        return estimator.predict(X), others
+    from ._execution.dask_partitions import gather_with
+
+    return gather_with(partial(_predict_block, copy(estimator).set_params(n_jobs=1)), X, **others)
+
+
+def _predict_block(estimator: Any, X: Any) -> HostArray:
+    return np.asarray(estimator.predict(X) if len(X) else [])
 
 
 def map_queries(

@@ -2,7 +2,6 @@
 
 import os
 import pickle
-import platform
 import subprocess
 import sys
 from pathlib import Path
@@ -11,8 +10,6 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-
-from sparse_gp_sklearn._execution.allocator import reusing_memory
 
 from .engine_support import (
     CASES,
@@ -35,6 +32,12 @@ distributed = pytest.importorskip("distributed")
 dask = pytest.importorskip("dask")
 da = pytest.importorskip("dask.array")
 dd = pytest.importorskip("dask.dataframe")
+
+from sparse_gp_sklearn._execution.dask_partitions import (  # noqa: E402
+    gather_with,
+    map_rows,
+    partitions_of,
+)
 
 FRAME = pd.DataFrame({"a": X[:, 0], "b": X[:, 1], "y": y, **PER_ROW})
 
@@ -111,25 +114,6 @@ def test_an_evaluation_moves_no_rows(cluster):
     assert moved[-1] - moved[0] < rows.nbytes / 50
 
 
-@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="the settings are glibc's")
-def test_workers_reuse_memory_only_during_a_task(cluster):
-    def page_faults():
-        import resource
-
-        def count():
-            before = resource.getrusage(resource.RUSAGE_THREAD).ru_minflt
-            for _ in range(20):
-                [np.ones(2**17) for _ in range(40)]
-            return resource.getrusage(resource.RUSAGE_THREAD).ru_minflt - before
-
-        with reusing_memory():
-            during = count()
-        return during, count()
-
-    during, after = cluster.submit(page_faults).result()
-    assert 4 * during < after
-
-
 def test_a_small_collection_gives_the_search_in_memory():
     model = searched(prediction="auto").fit(lazy(X, 31), y)
     assert_same_model(model, searched().fit(X, y))
@@ -170,6 +154,114 @@ def test_collections_of_unknown_length_are_aligned():
     assert np.isnan(rows.shape[0])
     with pytest.raises(ValueError, match="Take them from one DataFrame"):
         fixed().fit(rows, dd.from_pandas(FRAME, chunksize=101).y)
+
+
+def reordered(how):
+    frame = dd.from_pandas(FRAME.assign(key=np.arange(N) * 7 % 20, twin=FRAME.a), npartitions=4)
+    side = dd.from_pandas(pd.DataFrame({"key": range(20), "other": 1.0}), npartitions=3)
+    return {
+        "merge": lambda: frame.merge(side, on="key", broadcast=False),
+        "shuffle": lambda: frame.shuffle("key"),
+        "set_index": lambda: frame.set_index("key"),
+        "sort": lambda: frame.sort_values("key"),
+        "unseeded": lambda: frame.map_partitions(lambda rows: rows.sample(frac=1)),
+    }[how]()
+
+
+@pytest.fixture(params=["threads", "cluster"])
+def scheduler(request):
+    """Threads shuffle on disk, and a cluster between peers."""
+    if request.param == "cluster":
+        with request.getfixturevalue("cluster").as_current():
+            yield
+    else:
+        with dask.config.set(scheduler="threads", num_workers=8):
+            yield
+
+
+def column_a(block):
+    return np.asarray(block)[:, 0]
+
+
+@pytest.mark.parametrize("how", ["merge", "shuffle", "set_index", "sort", "unseeded"])
+def test_columns_of_a_reordered_frame_stay_paired(scheduler, how):
+    frame = reordered(how)
+    others = {"series": frame.twin, "table": frame[["twin", "y"]] * 2}
+    a, found = gather_with(column_a, frame[["a", "b"]], **others, none=None, scalar=2.0)
+    assert_array_equal(np.sort(a), np.sort(FRAME.a))
+    assert_array_equal(found["series"], a)
+    assert_array_equal(found["table"][:, 0], 2 * a)
+    assert (found["none"], found["scalar"]) == (None, 2.0)
+
+
+def test_a_merged_frame_gives_the_model_and_the_score_in_memory(scheduler):
+    frame = reordered("merge")
+    model = fixed(power=0, block_size=1).fit(frame[["a", "b"]], frame.y, frame.sample_weight)
+    given = FRAME[["a", "b"]], FRAME.y, FRAME.sample_weight
+    expected = fixed(power=0, block_size=1).fit(*given).score(*given)
+    assert model.score(frame[["a", "b"]], frame.y, frame.sample_weight) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("how", ["merge", "shuffle", "set_index", "sort"])
+def test_rows_that_cannot_be_paired_are_refused(scheduler, how):
+    frame = reordered(how)
+    rows = frame[["a", "b"]]
+    for X_, y_ in [
+        (rows.values, frame.y.values),
+        (rows, frame.y.values),
+        (rows, y),
+        (lazy(X), frame.y),
+        (X, frame.y),
+    ]:
+        with pytest.raises(ValueError, match=r"X and y cannot be paired.*persist"):
+            fixed().fit(X_, y_)
+    with pytest.warns(UserWarning, match="may not line up") as caught:
+        fixed().fit(FRAME[["a", "b"]], y).predict(rows)
+    assert caught[0].filename == __file__
+    with pytest.warns(UserWarning, match="may not line up"):
+        map_rows(column_a, rows.values + 1, ())
+
+
+@pytest.mark.parametrize("how", ["merge", "shuffle"])
+def test_the_remedies_pair_the_rows(scheduler, how):
+    whole = reordered(how)[["a", "twin"]].to_dask_array()
+    frame = reordered(how).persist()
+    for rows, twin in [(whole[:, :1], whole[:, 1]), (frame[["a"]].values, frame.twin.values)]:
+        a, found = gather_with(column_a, rows, twin=twin)
+        assert_array_equal(found["twin"], a)
+    assert_array_equal(map_rows(column_a, frame[["a"]], ()).compute(), frame.twin.compute())
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_any_two_ways_to_cut_the_rows_are_paired(seed):
+    rng, rows = np.random.default_rng(seed), np.arange(6.0)
+    cuts = [tuple(rng.multinomial(6, np.ones(n) / n).tolist()) for n in rng.integers(1, 7, 2)]
+    masked = np.ma.masked_equal(rows, 3.0)
+    lazy_rows, lazy_masked = (
+        da.from_array(rows[:, None], (cuts[0], 1)),
+        da.from_array(masked, cuts[1:]),
+    )
+    a, found = gather_with(column_a, lazy_rows, lazy=lazy_masked, held=masked)
+    assert_array_equal(a, rows)
+    assert found["lazy"].tolist() == found["held"].tolist() == masked.tolist()
+
+
+def test_blocks_of_a_frame_keep_their_dtypes():
+    table = pd.DataFrame(
+        {
+            "text": pd.array(["u", None, "v", "u"], dtype="string"),
+            "level": pd.Categorical(list("abab")),
+            "when": pd.date_range("2020", periods=4, tz="UTC"),
+            "count": pd.array([1, None, 3, 4], dtype="Int64"),
+        }
+    )
+    frame = dd.from_pandas(table, npartitions=2)
+    labels = frame.level.repartition(npartitions=1)
+    number, piece = partitions_of(frame, y=labels, held=list("wxyz")).items[1].compute()
+    pd.testing.assert_frame_equal(piece["X"], frame.compute().iloc[2:])
+    assert (number, list(piece["y"]), list(piece["held"])) == (1, ["a", "b"], ["y", "z"])
+    gaps = map_rows(lambda block: block["count"].isna().to_numpy(float), frame, ())
+    assert gaps.compute().tolist() == [0, 1, 0, 0]
 
 
 @pytest.mark.parametrize("rule", ["inducing", "block", "neighbors"])

@@ -14,7 +14,7 @@ ROOT = Path(sparse_gp_sklearn.__file__).parent
 LAYERS = [
     ["_execution", "_validation"],
     ["_covariance", "_geometry", "_tree", "_neighbors", "_kmeans"],
-    ["_likelihood"],
+    ["_likelihood", "_greedy"],
     ["_inference"],
     ["_prediction"],
     ["_data"],
@@ -72,7 +72,7 @@ def test_the_maths_knows_nothing_of_scikit_learn():
 
 @pytest.mark.parametrize(
     ("library", "module"),
-    [("torch", "torch_backend"), ("dask", "dask_partitions"), ("threadpoolctl", "threads")],
+    [("torch", "torch_backend"), ("dask", "dask_partitions"), ("threadpoolctl", "blas_limit")],
 )
 def test_one_module_knows_each_engine(library, module):
     assert users(library) == {f"_execution.{module}"}

@@ -12,51 +12,19 @@ from contextvars import copy_context
 from functools import cache, reduce
 from typing import Any, TypeVar
 
+import numpy as np
 from joblib import effective_n_jobs
-from threadpoolctl import ThreadpoolController
 
-from .allocator import raise_thresholds
+from .blas_limit import limit_this_thread, one_blas_thread
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 #: Tasks in flight for each thread: enough to keep it busy, few enough to bound memory.
 _QUEUE_DEPTH = 3
+#: Just under the largest block whose release makes glibc keep freed memory for reuse.
+_WARM_BYTES = 31 * 2**20
 
-
-@cache
-def _blas() -> Any:
-    return ThreadpoolController().select(user_api="blas").lib_controllers
-
-
-class _BlasLimit:
-    """The limit is process-wide, so overlapping calls share it and the last one lifts it."""
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._holders = 0
-        self._before: list[tuple[Any, int]] = []
-
-    def __enter__(self) -> int:
-        """Take the limit, and return the number of threads that BLAS was allowed."""
-        with self._lock:
-            counts = [(library, library.get_num_threads()) for library in _blas()]
-            if not self._holders:
-                self._before = counts
-                for library, _ in counts:
-                    library.set_num_threads(1)
-            self._holders += 1
-        return int(min((count for _, count in counts), default=0) or effective_n_jobs(-1))
-
-    def __exit__(self, *exception: object) -> None:
-        with self._lock:
-            self._holders -= 1
-            if not self._holders:
-                for library, count in self._before:
-                    library.set_num_threads(count)
-
-
-_BLAS_LIMIT = _BlasLimit()
 _POOL_NUMBERS = itertools.count()
 
 
@@ -99,16 +67,29 @@ def total(results: Iterable[Result]) -> Result:
     return reduce(add, results)
 
 
+@cache
+def _warm_allocator() -> None:
+    """Free one large array, as any NumPy program may. No page of it is touched.
+
+    Until glibc has seen that, it takes each chunk's temporaries from the system and gives them
+    back, and a pass spends much of its time in page faults.
+    """
+    np.empty(_WARM_BYTES, dtype=np.uint8)
+
+
 @contextmanager
 def open_workers(n_jobs: int | None) -> Iterator[Workers]:
-    """Threads for one user call. ``None`` takes as many as BLAS is allowed right now."""
-    raise_thresholds()
-    with _BLAS_LIMIT as allowed:
-        count = allowed if n_jobs is None else effective_n_jobs(n_jobs)
+    """Threads for one user call. ``None`` takes as many as the user allows BLAS."""
+    _warm_allocator()
+    with one_blas_thread() as allowed:
+        count = allowed if n_jobs is None and allowed else effective_n_jobs(n_jobs or -1)
+        if count == 1:
+            yield Workers()
+            return
         name = f"sparse_gp-{next(_POOL_NUMBERS)}-"
         try:
-            with ThreadPoolExecutor(count, thread_name_prefix=name) as pool:
-                yield Workers(pool if count > 1 else None, count)
+            with ThreadPoolExecutor(count, name, initializer=limit_this_thread) as pool:
+                yield Workers(pool, count)
         except KeyboardInterrupt:
             # A pool doesn't know of a thread whose start was interrupted, and won't wait for it.
             for thread in threading.enumerate():
