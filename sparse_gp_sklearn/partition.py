@@ -17,7 +17,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from . import _tree
 from ._execution.backend import HostArray
 from ._geometry import column_spread, sample_distinct
-from ._neighbors import NeighborIndex
+from ._kmeans import kmeans, nearest_centre
 from ._validation import check_integer
 
 __all__ = ["InducingPartitioner", "KMeansPartitioner", "RandomPartitioner", "TreePartitioner"]
@@ -28,10 +28,6 @@ _ROWS_A_CENTRE = 64
 _KMEANS_ITERATIONS = 10
 #: Stripes in one column's spread: fine enough to separate neighbours, and far above rounding.
 _STRIPES = 2.0**20
-
-
-def _nearest(X: HostArray, centres: HostArray) -> HostArray:
-    return NeighborIndex(centres).nearest(X, 1)[:, 0]
 
 
 class _Partitioner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator, ABC):
@@ -151,19 +147,13 @@ class KMeansPartitioner(_Partitioner):
     """
 
     def _partition(self, X: HostArray, n_blocks: int) -> HostArray:
-        # The centres grow with the rows, so a tree search replaces KMeans's quadratic one.
         rows = sample_distinct(X, _ROWS_A_CENTRE * n_blocks, check_random_state(self.random_state))
-        centres = rows[:n_blocks].copy()
-        for _ in range(_KMEANS_ITERATIONS):
-            labels = _nearest(rows, centres)
-            shift = np.zeros_like(centres)
-            np.add.at(shift, labels, rows - centres[labels])
-            centres += shift / np.maximum(np.bincount(labels, minlength=len(centres)), 1)[:, None]
-        self.cluster_centers_ = centres
+        # Random rows follow the density, so blocks come out more even than from spread ones.
+        self.cluster_centers_ = kmeans(rows, rows[:n_blocks], _KMEANS_ITERATIONS)
         return self._assign(X)
 
     def _assign(self, X: HostArray) -> HostArray:
-        return _nearest(X, self.cluster_centers_)
+        return nearest_centre(X, self.cluster_centers_)
 
 
 class InducingPartitioner(_Partitioner):
@@ -215,7 +205,7 @@ class InducingPartitioner(_Partitioner):
         return self._assign(X)
 
     def _assign(self, X: HostArray) -> HostArray:
-        return _nearest(X, self.inducing_points_)
+        return nearest_centre(X, self.inducing_points_)
 
 
 class RandomPartitioner(_Partitioner):

@@ -5,7 +5,6 @@
 
 from __future__ import annotations
 
-import warnings
 from abc import ABC, abstractmethod
 from typing import Any, Self
 
@@ -13,8 +12,6 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.spatial.distance import cdist
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
-from sklearn.cluster import KMeans
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.gaussian_process.kernels import RBF, Kernel
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
@@ -22,6 +19,8 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from ._covariance import compile_kernel
 from ._execution.backend import HostArray
 from ._geometry import column_spread, sample_distinct
+from ._greedy import greedy_rows
+from ._kmeans import kmeans, spread_rows
 from ._validation import MAX_INDUCING, check_integer, check_limit, check_number
 
 __all__ = ["GreedyVarianceSelector", "KMeansSelector", "RandomSelector"]
@@ -32,8 +31,6 @@ _CANDIDATES_EACH = 16
 _FEWEST_CANDIDATES = 2048
 #: Centres hardly move after this many of Lloyd's iterations.
 _KMEANS_ITERATIONS = 20
-#: Above rounding error, so that rounding never decides between equal variances.
-_TIE_BREAK = 1e-9
 
 
 class _Selector(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator, ABC):
@@ -140,11 +137,7 @@ class KMeansSelector(_Selector):
     def _select(self, candidates: HostArray, count: int, rng: np.random.RandomState) -> HostArray:
         if count == len(candidates):
             return candidates
-        kmeans = KMeans(count, n_init=1, max_iter=_KMEANS_ITERATIONS, tol=0.0, random_state=rng)
-        with warnings.catch_warnings():
-            # Beside a far outlier, distinct rows can look equal to it. Their centres still serve.
-            warnings.simplefilter("ignore", ConvergenceWarning)
-            return np.asarray(kmeans.fit(candidates).cluster_centers_)
+        return kmeans(candidates, spread_rows(candidates, count, rng), _KMEANS_ITERATIONS)
 
 
 class GreedyVarianceSelector(_Selector):
@@ -196,22 +189,4 @@ class GreedyVarianceSelector(_Selector):
             return candidates
         spread = column_spread(candidates)
         kernel = RBF(spread * np.sqrt(d)) if self.kernel is None else self.kernel
-        covariance = compile_kernel(kernel, spread)
-        variance = covariance.variance(candidates)[0]
-        scale = variance.max()
-        preference = _TIE_BREAK * scale * np.linspace(1.0, 0.0, n)
-        factor = np.zeros((count, n))
-        chosen: list[int] = []
-        for step in range(count):
-            pivot = int(np.argmax(variance + preference))
-            if self.tol and chosen and variance[pivot] <= self.tol * scale:
-                break
-            chosen.append(pivot)
-            if variance[pivot] > _TIE_BREAK * scale:
-                column = covariance.cross(candidates, candidates[pivot : pivot + 1])[0][:, 0]
-                factor[step] = (column - factor[:step, pivot] @ factor[:step]) / variance[
-                    pivot
-                ] ** 0.5
-                variance -= factor[step] ** 2
-            variance[pivot] = -np.inf
-        return candidates[chosen]
+        return candidates[greedy_rows(compile_kernel(kernel, spread), candidates, count, self.tol)]

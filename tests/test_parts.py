@@ -1,5 +1,7 @@
 """Selectors and partitioners, alone and inside the regressor."""
 
+import warnings
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -13,8 +15,12 @@ from sklearn.gaussian_process.kernels import RBF, ConstantKernel
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
+from threadpoolctl import threadpool_limits
 
 from sparse_gp_sklearn import SparseGPRegressor
+from sparse_gp_sklearn._covariance import compile_kernel
+from sparse_gp_sklearn._greedy import greedy_rows
+from sparse_gp_sklearn._kmeans import kmeans
 from sparse_gp_sklearn.partition import (
     InducingPartitioner,
     KMeansPartitioner,
@@ -64,6 +70,67 @@ def test_each_greedy_point_has_the_most_variance_left():
     for m in range(1, 8):
         left = np.diag(Dense(kernel, X, y, Z[:m], np.arange(len(X)), 1).blocked_D)
         assert_array_equal(Z[m], X[np.argmax(left)])
+
+
+@pytest.mark.parametrize(
+    ("n", "d", "length"), [(1, 1, 1), (90, 2, 0.3), (400, 3, 1), (400, 9, 0.1)]
+)
+def test_greedy_rounds_take_the_dense_pivots_in_few_calls(n, d, length):
+    rows, kernel = np.random.default_rng(n).normal(size=(n, d)), RBF(length)
+    covariance, calls = compile_kernel(kernel, np.ones(d)), []
+
+    class Counted:
+        variance = covariance.variance
+
+        def cross(self, X, Z):
+            calls.append(len(X) == n)
+            return covariance.cross(X, Z)
+
+    chosen, K = greedy_rows(Counted(), rows, 60), kernel(rows)
+    assert len(set(chosen)) == min(n, 60)
+    assert sum(calls) < 30
+    for pivot in chosen:
+        assert K[pivot, pivot] > K.diagonal().max() - 1e-8
+        K = K - np.outer(K[pivot], K[pivot]) / K[pivot, pivot]
+
+
+def test_greedy_selection_goes_on_past_the_rank_of_the_kernel():
+    covariance = compile_kernel(RBF(1e3), np.ones(2))
+    assert len(set(greedy_rows(covariance, X, 200))) == 200
+    assert len(greedy_rows(covariance, X, 200, tol=2.0)) == 1
+
+
+@pytest.mark.parametrize(("d", "count", "gap"), [(1, 400, 0), (2, 9, 0), (30, 20, 0), (5, 20, 1e9)])
+def test_kmeans_takes_lloyds_steps(d, count, gap):
+    rows = np.random.default_rng(d).normal(size=(900, d)) + gap * (np.arange(900)[:, None] % 3)
+    centres = rows[:count]
+    for _ in range(4):
+        labels = cdist(rows, centres).argmin(axis=1)
+        centres = np.array([rows[labels == k].mean(axis=0) for k in range(count)])
+    assert_allclose(kmeans(rows, rows[:count], 4), centres, rtol=1e-14, atol=1e-12 + 1e-15 * gap)
+
+
+@pytest.mark.parametrize("outlier", [1e9, 1e18, -1e200])
+def test_a_far_outlier_costs_kmeans_one_centre(outlier):
+    rows = np.vstack([X, [[outlier, 0.0]]])
+    Z = KMeansSelector(21, random_state=0).fit(rows).inducing_points_
+    assert np.count_nonzero(np.abs(Z[:, 0]) > 3) == 1
+    reference = KMeans(20, n_init=1, random_state=0).fit(X).inertia_
+    assert (cdist(X, Z[np.abs(Z[:, 0]) < 3]).min(axis=1) ** 2).sum() < 1.25 * reference
+    fitted = KMeansPartitioner(30, random_state=0).fit(rows)
+    assert len(set(fitted.labels_)) == len(fitted.cluster_centers_) > fitted.labels_.max()
+
+
+def test_a_seed_gives_the_same_parts_on_any_number_of_threads():
+    rows, filters = np.random.default_rng(0).normal(size=(1500, 40)), list(warnings.filters)
+
+    def parts(threads):
+        with threadpool_limits(threads):
+            selectors = [each(50, random_state=0).fit(rows).inducing_points_ for each in SELECTORS]
+            return [*selectors, KMeansPartitioner(30, random_state=0).fit(rows).cluster_centers_]
+
+    assert_array_equal(parts(1), parts(7))
+    assert warnings.filters == filters
 
 
 def test_greedy_selection_stops_once_the_rest_is_explained():
