@@ -73,7 +73,7 @@ def warn_unless_converged(status: Status, max_iter: int) -> None:
         )
     else:
         return
-    warnings.warn(message, ConvergenceWarning, stacklevel=4)
+    warnings.warn(message, ConvergenceWarning, stacklevel=3)
 
 
 def per_target(values: HostArray) -> HostArray:

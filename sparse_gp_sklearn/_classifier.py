@@ -182,12 +182,15 @@ class SparseGPClassifier(ProgressMixin, ClassifierMixin, BaseEstimator):
             The fitted classifier.
         """
         settings = CommonSettings.of(self)
-        with all_or_nothing(self), open_engine(self.n_jobs, self.device) as engine:
+        with (
+            all_or_nothing(self),
+            self._progress(X, y, sample_weight) as report,
+            open_engine(self.n_jobs, self.device) as engine,
+        ):
             X_, y_ = validate_data(self, X, y, dtype=np.float64)
             check_classification_targets(y_)
             self.classes_, data = merge_labelled(X_, y_, sample_weight, self.class_weight)
-            with self._progress() as report:
-                fits = self._fit_classes(settings, data, engine.workers.count, report)
+            fits = self._fit_classes(settings, data, engine.workers.count, report)
             self._publish(fits)
             warn_unless_converged(max(fit.status for fit in fits), self.max_iter)
             if not all(fit.settled for fit in fits):

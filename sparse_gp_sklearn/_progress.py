@@ -7,22 +7,19 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from contextvars import ContextVar
 from dataclasses import dataclass
-from functools import wraps
-from typing import Any
-
-from ._fitting.problem import Report
+from typing import Any, TypeAlias
 
 try:
     from sklearn.callback import CallbackSupportMixin, with_callbacks
 except ImportError:
     CallbackSupportMixin = object
 
+#: Takes a stage's name, the iteration and the objective. A true result asks the search to stop.
+Report: TypeAlias = Callable[[str, int, float], bool | None]
+
 #: With ``verbose=1``, the seconds between two lines within a stage.
 _PAUSE = 1.0
-#: The callback context of the running fit, where scikit-learn has callbacks.
-_ROOT: ContextVar[Any] = ContextVar("root", default=None)
 
 
 @dataclass
@@ -39,8 +36,8 @@ class _Stage:
 class _Reporter:
     """Groups iterations into stages. Each thread that reports runs stages of its own."""
 
-    def __init__(self, estimator: ProgressMixin) -> None:
-        self._estimator, self._root = estimator, _ROOT.get()
+    def __init__(self, estimator: ProgressMixin, root: Any) -> None:
+        self._estimator, self._root = estimator, root
         self._start, self._lock = time.perf_counter(), threading.Lock()
         self._stages: dict[int, _Stage] = {}
         self._stopped = False
@@ -97,49 +94,33 @@ class _Reporter:
             print(f"{'fitted':>10}  in {time.perf_counter() - self._start:.1f} s", flush=True)
 
 
-def _as_root_task(fit: Callable[..., Any]) -> Callable[..., Any]:
-    @wraps(fit)
-    def observed(
-        self: Any, X: Any, y: Any, sample_weight: Any = None, *args: Any, **kw: Any
-    ) -> Any:
-        with _root_task(self, X, y, sample_weight):
-            return fit(self, X, y, sample_weight, *args, **kw)
-
-    return observed
-
-
 @contextmanager
-def _root_task(estimator: Any, X: Any, y: Any, sample_weight: Any) -> Iterator[None]:
+def _root_task(estimator: Any, X: Any, y: Any, sample_weight: Any) -> Iterator[Any]:
+    """The callback context of a whole fit, or ``None`` where scikit-learn has no callbacks."""
     if CallbackSupportMixin is object:
-        yield
+        yield None
         return
     metadata = {} if sample_weight is None else {"sample_weight": sample_weight}
     task = {"estimator": estimator, "X": X, "y": y, "metadata": metadata}
-    token = _ROOT.set(None)
     try:
-        _ROOT.set(root := estimator._init_callback_context(max_subtasks=None))
+        root = estimator._init_callback_context(max_subtasks=None)
         root.call_on_fit_task_begin(**task)
-        yield
+        yield root
         root.call_on_fit_task_end(**task, reconstruction_attributes={})
     finally:
-        _ROOT.reset(token)
         # The decorator tears the callbacks down when the function that it wraps returns.
         with_callbacks(lambda estimator: None)(estimator)
 
 
 class ProgressMixin(CallbackSupportMixin):
-    """Gives an estimator's search somewhere to report to, and makes its ``fit`` a callback task."""
+    """Gives an estimator's search somewhere to report to."""
 
     verbose: int
-    fit: Callable[..., Any]
-
-    def __init_subclass__(cls, **kwargs: Any) -> None:
-        if ProgressMixin in cls.__bases__:
-            cls.fit = _as_root_task(cls.fit)
-        super().__init_subclass__(**kwargs)
 
     @contextmanager
-    def _progress(self) -> Iterator[Report]:
-        reporter = _Reporter(self)
-        yield reporter
-        reporter.finish()
+    def _progress(self, X: Any, y: Any, sample_weight: Any) -> Iterator[Report]:
+        """Run a fit as one callback task. Its end expects the fitted attributes to be set."""
+        with _root_task(self, X, y, sample_weight) as root:
+            reporter = _Reporter(self, root)
+            yield reporter
+            reporter.finish()

@@ -28,7 +28,7 @@ from ._fitting.model import Model, WarmStart
 from ._fitting.problem import Problem
 from ._fitting.settings import Settings
 from ._fitting.training import Trained, train
-from ._inputs import is_dask, map_queries, read_queries, read_training
+from ._inputs import is_dask, map_queries, predict_beside, read_queries, read_training
 from ._posterior_tools import PosteriorToolsMixin
 from ._prediction.joint import predict_covariance, sample
 from ._prediction.moments import predict_mean, predict_moments
@@ -240,14 +240,15 @@ class SparseGPRegressor(
         """
         settings = Settings.of(self)
         per_row = {"sample_weight": sample_weight, "sample_noise": sample_noise, "blocks": blocks}
-        with all_or_nothing(self), open_engine(self.n_jobs, self.device) as engine:
+        with (
+            all_or_nothing(self),
+            self._progress(X, y, sample_weight) as report,
+            open_engine(self.n_jobs, self.device) as engine,
+        ):
             settings, data, target, all_rows = read_training(
                 self, settings, engine, X=X, y=y, **per_row
             )
-            with self._progress() as report:
-                trained = train(
-                    settings, data, target, engine, report, self._warm_start(), all_rows
-                )
+            trained = train(settings, data, target, engine, report, self._warm_start(), all_rows)
             self._publish(trained)
             warn_unless_converged(trained.status, self.max_iter)
         return self
@@ -351,8 +352,8 @@ class SparseGPRegressor(
         score : float
             R², averaged over the targets.
         """
-        # r2_score cannot take a lazy array of unknown length.
-        return float(r2_score(y, np.asarray(self.predict(X)), sample_weight=sample_weight))
+        mean, given = predict_beside(self, X, y=y, sample_weight=sample_weight)
+        return float(r2_score(given["y"], mean, sample_weight=given["sample_weight"]))
 
     def _joint(self, queries: HostArray, include_noise: bool) -> tuple[HostArray, HostArray]:
         with self._engine() as engine:

@@ -108,6 +108,20 @@ def test_a_failed_fit_tears_callbacks_down_and_leaves_no_trace():
 
 
 @needs_callbacks
+def test_a_callback_that_fails_at_the_end_leaves_the_old_model():
+    class Failing(Recorder):
+        def on_fit_task_end(self, estimator, context):
+            if context.parent is None:
+                raise RuntimeError("at the end")
+
+    model = SparseGPRegressor(optimizer=None).fit(X, y)
+    before = model.predict(X)
+    with pytest.raises(RuntimeError, match="at the end"):
+        model.set_callbacks(Failing()).fit(X, -y)
+    np.testing.assert_array_equal(model.predict(X), before)
+
+
+@needs_callbacks
 def test_the_scoring_monitor_gets_the_fitted_model():
     from sklearn.callback import ScoringMonitor
 
@@ -119,11 +133,10 @@ def test_the_scoring_monitor_gets_the_fitted_model():
 @needs_callbacks
 def test_each_thread_has_its_own_stage():
     model = SparseGPRegressor().set_callbacks(recorder := Recorder())
-    with _progress._root_task(model, X, y, None), model._progress() as report:  # noqa: SIM117
-        with ThreadPoolExecutor(1) as other:
-            for iteration in (1, 2):
-                report("a", iteration, 0.0)
-                other.submit(report, "b", iteration, 0.0).result()
+    with model._progress(X, y, None) as report, ThreadPoolExecutor(1) as other:
+        for iteration in (1, 2):
+            report("a", iteration, 0.0)
+            other.submit(report, "b", iteration, 0.0).result()
     begun = [event[1].task_name for event in recorder.events if event[0] == "begin"]
     assert [name for name in begun if name != "iteration"] == ["fit", "a", "b"]
 
