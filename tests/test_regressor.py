@@ -75,7 +75,8 @@ def test_the_search_ends_at_an_optimum_of_the_sparse_objective(power):
     model = SparseGPRegressor(KERNELS["ard"], power=power, **REGIMES["block"]).fit(X, y)
     theta, objective = model.kernel_.theta, model.log_marginal_likelihood
     assert_allclose(objective(theta), model.log_marginal_likelihood_value_)
-    slopes = finite_differences(objective, theta + 0.3)
+    # The amplitude can end large, and rounding then swamps the differences at shorter steps.
+    slopes = finite_differences(objective, theta + 0.3, step=1e-3)
     assert_allclose(objective(theta + 0.3, eval_gradient=True)[1], slopes, rtol=1e-4, atol=1e-4)
     assert -minimize(lambda t: -objective(t), theta).fun < objective() + 0.3
 
