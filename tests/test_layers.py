@@ -21,7 +21,7 @@ LAYERS = [
     ["selection", "partition"],
     ["_fitting"],
     ["_base", "_inputs", "_progress", "_posterior_tools", "_regressor", "_classifier"],
-    ["_predictive", "_displays", "kernels", "metrics", "plotting"],
+    ["_predictive", "_displays", "kernels", "likelihoods", "metrics", "plotting"],
     ["__init__"],
 ]
 HEIGHT = {name: height for height, names in enumerate(LAYERS) for name in names}

@@ -1,22 +1,49 @@
 """Cavities, sweeps, the energy and its gradient, against dense algebra."""
 
+import pickle
+from dataclasses import dataclass
+
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.gaussian_process.kernels import RBF, Matern
+from sklearn.gaussian_process.kernels import ConstantKernel as C
 
 from sparse_gp_sklearn._covariance import compile_kernel
-from sparse_gp_sklearn._execution.chunks import Engine, Rows
-from sparse_gp_sklearn._execution.numpy_backend import NUMPY
+from sparse_gp_sklearn._execution.chunks import Engine, LocalChunks, Rows
+from sparse_gp_sklearn._execution.numpy_backend import NUMPY, NumpyBackend
 from sparse_gp_sklearn._execution.threads import Workers
+from sparse_gp_sklearn._inference import mixing
 from sparse_gp_sklearn._inference.cavities import cavities
-from sparse_gp_sklearn._inference.objective import EXACT, condition
+from sparse_gp_sklearn._inference.objective import EXACT, Approximation, condition
+from sparse_gp_sklearn._inference.posterior import Posterior
 from sparse_gp_sklearn._inference.prior import Prior
+from sparse_gp_sklearn._inference.sites import Propagation, derived_rows
+from sparse_gp_sklearn.likelihoods import NegativeBinomial, Poisson, Probit, StudentT
 
-from .oracle import Dense
+from .oracle import Dense, finite_differences
+from .oracle_ep import GRID, LOG_WEIGHTS, BlockEP, DenseEP, poisson, probit
 from .support import KERNELS, block_labels, surface
 
 X, LATENT = surface(30, noise=0.6)
 Z = surface(6, seed=1)[0]
+KERNEL = C(2.0) * Matern([0.9, 1.6], nu=2.5)
+LABELS = (LATENT > 0) * 1.0
+COUNTS = np.random.default_rng(0).poisson(np.exp(LATENT + 0.5)) * 1.0
+CASES = {
+    "probit": (Probit(), LABELS),
+    "poisson": (Poisson(), COUNTS),
+    "negative-binomial": (NegativeBinomial(0.4), COUNTS),
+    "student": (StudentT(3.0, 0.5), np.append(-9999, LATENT[1:])),
+}
+#: Blocks, the power and the number of pseudo-points.
+LAYOUTS = [
+    ("rows", 0.0, 6),
+    ("rows", 0.5, 6),
+    ("ragged", 0.5, 6),
+    ("ragged", 1, 6),
+    ("balanced", 1, 0),
+]
 
 
 def prior_of(kernel, Z=Z, backend=NUMPY):
@@ -39,3 +66,164 @@ def test_gaussian_cavities_are_leave_one_out_predictions(points, blocks):
     inverse = np.linalg.inv(C if points else kernel(X) * np.equal.outer(labels, labels))
     assert_allclose(mean, y - inverse @ y / np.diag(inverse)[:, None], atol=1e-9)
     assert_allclose(variance + 0.2, 1 / np.diag(inverse))
+
+
+@dataclass
+class Afresh:
+    """Like a cluster, it pickles each function, and no chunk outlives a pass."""
+
+    local: LocalChunks
+
+    @property
+    def backend(self):
+        return self.local.backend
+
+    def sum(self, function):
+        chunks = pickle.loads(pickle.dumps(self.local.chunks))
+        return LocalChunks(chunks, self.backend, Workers()).sum(
+            pickle.loads(pickle.dumps(function))
+        )
+
+
+def propagation(case, blocks, power, weight=1.0, backend=NUMPY, wrap=lambda data: data):
+    likelihood, y = CASES[case]
+    data = wrap(chunked(y, blocks, weight, backend=backend))
+    return Propagation(likelihood, Approximation(power), data, 1e-13)
+
+
+@pytest.mark.parametrize("power", [0.1, 0.5, 1.0])
+@pytest.mark.parametrize("kernel", [KERNEL, KERNELS["white-inside"]], ids=["plain", "white"])
+def test_single_rows_give_the_power_ep_of_the_paper(kernel, power):
+    posterior = propagation("probit", "rows", power).settle(prior_of(kernel))
+    dense = DenseEP(kernel, X, 2 * LABELS - 1, power, Z)
+    assert_allclose(posterior.value, dense.energy, rtol=1e-6)
+    V = posterior.prior.whiten(posterior.prior.cross(X)[0])
+    assert_allclose(V @ posterior.m[:, 0], dense.latent(X)[0], atol=1e-5)
+    assert_allclose(Posterior.build(posterior.prior, posterior.sums).value, posterior.value)
+
+
+@pytest.mark.parametrize("power", [0, 1e-9])
+def test_power_zero_is_the_variational_bound(power):
+    posterior = propagation("probit", "rows", power).settle(prior_of(KERNEL))
+    m, S = posterior.m[:, 0], posterior.A_inv()
+    V = np.linalg.solve(np.linalg.cholesky(KERNEL(Z)), KERNEL(Z, X)).T
+    variance = KERNEL.diag(X) + np.einsum("ij,jk,ik->i", V, S - np.eye(len(Z)), V)
+    f = (V @ m)[:, None] + np.sqrt(variance)[:, None] * GRID
+    divergence = 0.5 * (np.trace(S) + m @ m - len(Z) - np.linalg.slogdet(S)[1])
+    expected = (probit(LABELS[:, None], f) @ np.exp(LOG_WEIGHTS)).sum() - divergence
+    assert_allclose(posterior.value, expected, rtol=1e-6)
+
+
+@pytest.mark.parametrize(("case", "log_density"), [("probit", probit), ("poisson", poisson)])
+@pytest.mark.parametrize(
+    ("blocks", "power", "points"),
+    [("one", 1, 0), ("one", 1, 6), ("ragged", 1, 6), ("ragged", 0.4, 6)],
+)
+def test_blocks_match_dense_ep(case, log_density, blocks, power, points):
+    weight, labels = np.resize([1.0, 0.3, 2.5], len(X)), block_labels(blocks, len(X))
+    sites = propagation(case, blocks, power, weight)
+    energy = sites.settle(prior_of(KERNEL, Z[:points])).value
+    sparse = None if blocks == "one" else Z
+    dense = BlockEP(KERNEL, X, CASES[case][1], log_density, labels, sparse, power, weight)
+    assert_allclose(energy, dense.energy, rtol=1e-6)
+    rows, (mean, variance) = sites.pseudo_rows(), sites.cavities()
+    assert_array_equal(rows.X, X)
+    found = [rows.y[:, 0], rows.noise, mean[:, 0], variance]
+    assert_allclose(found, [dense.y, dense.S, dense.mean, dense.variance], rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize(("blocks", "power", "points"), LAYOUTS)
+def test_gradient_matches_differences_of_the_energy(case, blocks, power, points):
+    kernel, sites = KERNELS["ard"], propagation(case, blocks, power, np.geomspace(0.05, 9, len(X)))
+    p = len(kernel.theta)
+    x = np.append(kernel.theta, Z[:points])
+    directions = np.random.default_rng(0).standard_normal((2, len(x)))
+
+    def prior(t):
+        moved = x + t @ directions
+        return prior_of(kernel.clone_with_theta(moved[:p]), moved[p:].reshape(-1, 2))
+
+    value, theta_bar, Z_bar, information = sites.evaluate(prior(np.zeros(2)))
+    assert_allclose(value, sites.settle(prior(np.zeros(2))).value)
+    expected = finite_differences(lambda t: sites.settle(prior(t)).value, np.zeros(2), 1e-3)
+    assert_allclose(directions @ np.append(theta_bar, Z_bar), expected, rtol=1e-3, atol=1e-3)
+    assert points or np.linalg.eigvalsh(information).min() > 0
+
+
+def assert_same(found, expected, tolerance):
+    for one, other in zip(found[:3], expected[:3], strict=True):
+        assert_allclose(one, other, rtol=tolerance, atol=tolerance)
+
+
+@pytest.mark.parametrize("case", ["probit", "poisson"])
+@pytest.mark.parametrize(("blocks", "power", "points"), LAYOUTS)
+def test_data_that_keeps_no_sites_has_the_same_fixed_point(case, blocks, power, points):
+    kept, afresh = propagation(case, blocks, power), propagation(case, blocks, power, wrap=Afresh)
+    prior, afresh.tolerance = prior_of(KERNEL, Z[:points]), 1e-9
+    assert_same(afresh.evaluate(prior), kept.evaluate(prior), 1e-3)
+    rows = derived_rows(kept.likelihood, kept.approximation, kept.settle(prior), 1e-12, kept.data)
+    assert_allclose(rows.noise, kept.pseudo_rows().noise, rtol=1e-3)
+
+
+def test_small_chunks_that_keep_no_matrices_give_the_same_result():
+    frugal = NumpyBackend()
+    frugal.chunk_elements, frugal.keep_bytes = 20, 0
+    pieces, prior = propagation("poisson", "pairs", 0.5, backend=frugal), prior_of(KERNEL)
+    assert len(pieces.data.chunks) > 1
+    assert_same(pieces.evaluate(prior), propagation("poisson", "pairs", 0.5).evaluate(prior), 1e-5)
+
+
+@pytest.mark.parametrize("wrap", [lambda data: data, Afresh], ids=["kept", "afresh"])
+@pytest.mark.parametrize(("blocks", "power", "points"), LAYOUTS[::2])
+def test_a_device_gives_the_same_result(blocks, power, points, wrap):
+    pytest.importorskip("array_api_compat")
+    pytest.importorskip("torch")
+    from sparse_gp_sklearn._execution.torch_backend import torch_backend
+
+    from .device_guard import DeviceGuard
+
+    host, device = propagation("negative-binomial", blocks, power), torch_backend("cpu")
+    expected = host.evaluate(prior_of(KERNEL, Z[:points]))
+    with DeviceGuard():
+        sites = propagation("negative-binomial", blocks, power, backend=device)
+        if wrap is Afresh:
+            sites = Propagation(sites.likelihood, sites.approximation, Unkept(sites.data), 1e-9)
+        assert_same(sites.evaluate(prior_of(KERNEL, Z[:points], device)), expected, 1e-3)
+        if wrap is not Afresh:
+            assert_allclose(sites.pseudo_rows().y, host.pseudo_rows().y, rtol=1e-4)
+
+
+class Unkept(Afresh):
+    def sum(self, function):
+        return self.local.sum(function)
+
+
+def test_the_fixed_point_does_not_depend_on_the_first_sites():
+    plain, guessed, seeded = (propagation("poisson", "ragged", 0.5) for _ in range(3))
+    guessed.guess = plain.settle(prior_of(C(50.0) * RBF(0.3), Z[:4]))
+    rows = plain.pseudo_rows()
+    seeded.start_from(np.where(LABELS[:, None], rows.y, np.nan), rows.noise)
+    prior = prior_of(KERNEL)
+    for other in (guessed, seeded):
+        assert_allclose(other.settle(prior).m, plain.settle(prior).m, atol=1e-5)
+
+
+def test_settled_sites_need_no_sweep(monkeypatch):
+    first, second = (propagation("poisson", "ragged", 0.5) for _ in range(2))
+    energy, rows = first.settle(prior_of(KERNEL)).value, first.pseudo_rows()
+    monkeypatch.setattr(mixing, "_MOST_SWEEPS", 0)
+    second.start_from(rows.y, rows.noise)
+    assert_allclose(second.evaluate(prior_of(KERNEL)).value, energy)
+
+
+@pytest.mark.parametrize("points", [0, 6])
+def test_sites_that_have_not_settled_give_no_gradient_and_stay_as_they_were(monkeypatch, points):
+    sites = propagation("probit", "ragged", 1.0)
+    sites.settle(prior_of(KERNEL, Z[:points]))
+    before = sites.pseudo_rows()
+    monkeypatch.setattr(mixing, "_MOST_SWEEPS", 1)
+    with pytest.raises(np.linalg.LinAlgError, match="did not settle"):
+        sites.evaluate(prior_of(C(300.0) * RBF(2.0), Z[:points]))
+    assert not sites.settled
+    assert_array_equal(sites.pseudo_rows().y, before.y)

@@ -15,45 +15,37 @@ _LEAST_KAPPA = 1e-15
 
 
 class Cavities(NamedTuple):
-    """Gaussians for f. At power 1 each is its row's leave-one-out prediction."""
+    """Gaussians for f, on the host. At power 1 each is its row's leave-one-out prediction."""
 
     #: One column a target.
     mean: HostArray
     variance: HostArray
 
-
-class Leverage(NamedTuple):
-    """How a stack of blocks pulls on the posterior, on the host."""
-
-    #: ``Λ⁻¹ (y − V m)``.
-    beta: HostArray
-    #: The diagonal of ``Λ⁻¹ − a P A⁻¹ Pᵀ``, which is ``1 / (S + a v)`` for a cavity's variance v.
-    kappa: HostArray
-    #: ``κ v = diag(D Λ⁻¹) + S diag(P A⁻¹ Pᵀ)``, which keeps its digits for a small a or a large S.
-    share: HostArray
-
     @classmethod
-    def of(cls, blocks: Blocks, posterior: Posterior | None) -> Leverage:
-        """Only blocks with pseudo-points need a posterior."""
-        backend, (V, D, *_) = blocks.backend, blocks.projection
+    def of(cls, blocks: Blocks, posterior: Posterior | None) -> Cavities:
+        """Those of a stack of blocks, which need a posterior only if there are pseudo-points.
+
+        With ``κ = diag(Λ⁻¹ − a P A⁻¹ Pᵀ)``, the variance is ``v = (1/κ − S) / a``. It is found
+        as ``diag(D Λ⁻¹ + S P A⁻¹ Pᵀ) / κ``, which keeps its digits for a small a or a large S.
+        """
+        backend, (V, D, prior_variance, *_) = blocks.backend, blocks.projection
+        xp, a = backend.xp, blocks.approximation.power
         Lambda_inv, residual, spread = blocks.inverse(), blocks.rows.y, 0.0
         if posterior is not None and V.shape[-1]:
             residual = residual - backend.matmul(V, posterior.m)
             spread = posterior.spread(backend.matmul(Lambda_inv, V))
         diagonal = backend.diagonal(Lambda_inv)
-        kappa = diagonal - blocks.approximation.power * spread
-        kappa = backend.xp.maximum(kappa, _LEAST_KAPPA * diagonal)
-        share = backend.dot(Lambda_inv, backend.mirror(D)) + blocks.S * spread
-        return cls(*map(backend.to_host, (backend.matmul(Lambda_inv, residual), kappa, share)))
-
-    def cavities(self, y: HostArray) -> Cavities:
-        """The cavities of rows with these targets."""
-        return Cavities(y - self.beta / self.kappa[..., None], self.share.clip(0.0) / self.kappa)
+        kappa = xp.maximum(diagonal - a * spread, _LEAST_KAPPA * diagonal)
+        v = (backend.dot(Lambda_inv, backend.mirror(D)) + blocks.S * spread) / kappa
+        # A posterior that holds less of a row than is taken out would leave an improper cavity.
+        v = xp.clip(xp.minimum(v, prior_variance), 0.0, None)
+        beta = backend.matmul(Lambda_inv, residual)
+        mean = blocks.rows.y - beta * (blocks.S + a * v)[..., None]
+        return cls(backend.to_host(mean), backend.to_host(v))
 
 
 def _of_chunk(posterior: Posterior, approximation: Approximation, chunk: Chunk) -> Cavities:
-    blocks = Blocks(posterior.prior, approximation, chunk.rows)
-    return Leverage.of(blocks, posterior).cavities(blocks.backend.to_host(chunk.rows.y))
+    return Cavities.of(Blocks(posterior.prior, approximation, chunk.rows), posterior)
 
 
 def cavities(posterior: Posterior, approximation: Approximation, data: LocalChunks) -> Cavities:

@@ -1,0 +1,292 @@
+"""Power EP for any likelihood: sweep the sites to their fixed point, and run the Gaussian passes.
+
+The energy is the pseudo-observations' objective plus ``Σ (ℓ − ℓ_pseudo)``. At the fixed point it
+is stationary in the sites, so its gradient is that of the objective.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._execution.backend import HostArray
+from .._execution.chunks import Chunk, Chunked, LocalChunks, Result, Rows
+from .._likelihood.base import Likelihood
+from .._likelihood.learning import Evidence, learn
+from .cavities import Cavities
+from .mixing import Move, Trail, sweep
+from .objective import EXACT, Approximation, Derivatives, Evaluated, Shared, differentiate
+from .posterior import Posterior, Sums
+from .prior import Prior
+from .site_blocks import Model, Sites, gaussian_rows
+
+#: Sites that are derived from a posterior settle this much further than the posterior must.
+_INNER = 0.01
+#: This many rows decide a likelihood's few parameters well enough.
+_LEARNING_ROWS = 4096
+
+
+class _Settled(NamedTuple):
+    """What is summed over chunks that each swept alone."""
+
+    result: Any
+    correction: float
+    unsettled: int
+
+
+class _Start(NamedTuple):
+    sums: Sums
+    size: int
+
+
+def _begin(model: Model, guess: Posterior | None, sites: Sites) -> _Start:
+    sites.begin(model, guess)
+    return _Start(sites.blocks().sums(), sites.y.size)
+
+
+def _move(move: Move, sites: Sites) -> Sums:
+    sites.move(move)
+    return sites.blocks().sums()
+
+
+def _sums(sites: Sites) -> Sums:
+    return sites.blocks().sums()
+
+
+def _independent(sites: Sites) -> Any:
+    return sites.blocks().independent()
+
+
+def _derivatives(shared: Shared, sites: Sites) -> Derivatives:
+    blocks = sites.blocks()
+    return blocks.derivatives(shared, blocks.beta(shared.m))
+
+
+def _evidence(stride: int, sites: Sites) -> list[HostArray]:
+    fields = (sites.y, sites.weight, *sites.cavities, *sites.natural)
+    return [np.stack([field.ravel()[::stride] for field in fields])]
+
+
+def _alone(
+    model: Model,
+    posterior: Posterior | None,
+    tolerance: float,
+    function: Callable[[Sites], Any],
+    sites: Sites,
+) -> _Settled:
+    """Settle one chunk against a posterior that stays as it is, and apply a function to it."""
+    sites.begin(model, posterior)
+    settled = sites.settle(posterior, tolerance)
+    return _Settled(function(sites), sites.correction, int(not settled))
+
+
+def _afresh(function: Callable[[Sites], Result], chunk: Chunk) -> Result:
+    return function(Sites(chunk.rows))
+
+
+def _size(chunk: Chunk) -> int:
+    return chunk.rows.size
+
+
+def _pseudo_rows(sites: Sites) -> tuple[HostArray, ...]:
+    return sites.backend.to_host(sites.rows.X), *sites.pseudo_observations()
+
+
+def _with_correction(posterior: Posterior, correction: float) -> Posterior:
+    sums = posterior.sums._replace(value=posterior.sums.value + correction)
+    return Posterior(
+        posterior.prior, sums, posterior.LA_inv, posterior.m, posterior.value + correction
+    )
+
+
+class Propagation:
+    """Sites that follow one prior after another, to a tolerance in nats.
+
+    ``LocalChunks`` keep their sites. Any other data is read afresh or lives elsewhere, so each
+    pass derives the sites from the last posterior. ``guess``, under any prior, gives the first
+    sites to rows that have none. With no pseudo-points each block is exact, whatever the power.
+    """
+
+    def __init__(
+        self,
+        likelihood: Likelihood,
+        approximation: Approximation,
+        data: Chunked,
+        tolerance: float,
+        guess: Posterior | None = None,
+    ) -> None:
+        self.likelihood, self.data, self.tolerance, self.guess = likelihood, data, tolerance, guess
+        self.approximation = Approximation.named("pep", approximation.power)
+        #: Whether the last sweeps reached the tolerance.
+        self.settled = False
+        chunks = data.chunks if isinstance(data, LocalChunks) else ()
+        self._sites = {chunk: Sites(chunk.rows) for chunk in chunks}
+        self._size = sum(map(_size, chunks)) or data.sum(_size)
+        #: For data that keeps no sites: what the last ones were derived from.
+        self._source: tuple[Model, Posterior | None]
+
+    def settle(self, prior: Prior) -> Posterior:
+        """The posterior at the sites' fixed point. Its value is the energy."""
+        with self._undone_on_failure():
+            if not len(prior.Z):
+                sums, correction = self._sweep_blocks(prior, _sums)
+                return _with_correction(Posterior.build(prior, sums), correction)
+            model = Model(self.likelihood, self.approximation, prior)
+            first = Posterior.build(prior, self._sum(partial(_begin, model, self.guess)).sums)
+            return self._sweep_sites(first) if self._sites else self._sweep_sums(model, first)
+
+    def evaluate(self, prior: Prior) -> Evaluated:
+        """The energy and its gradient, and with no pseudo-points the information too."""
+        with self._undone_on_failure():
+            if not len(prior.Z):
+                independent, correction = self._sweep_blocks(prior, _independent)
+                self._require_settled()
+                evaluated: Evaluated = independent.evaluated(prior.backend)
+                return evaluated._replace(value=evaluated.value + correction)
+            posterior = self.settle(prior)
+            self._require_settled()
+            return differentiate(
+                posterior,
+                self.approximation,
+                lambda shared: self._sum_settled(partial(_derivatives, shared)),
+            )
+
+    def learn(self) -> float:
+        """Fit the likelihood's parameters to the last cavities. Returns the gain in nats."""
+        if not self.likelihood.learned:
+            return 0.0
+        stride = -(-self._size // _LEARNING_ROWS)
+        fields = np.hstack(self._sum_settled(partial(_evidence, stride)))
+        evidence = Evidence(*fields[:4], self._source[0].approximation.power, fields[4:])
+        self.likelihood, gain = learn(self.likelihood, evidence)
+        return gain * self._size / len(evidence.y)
+
+    def start_from(self, y: HostArray, S: HostArray) -> None:
+        """Set the sites from pseudo-observations in row order. NaN marks a row with none."""
+        natural = np.stack([np.ones(len(S)), np.ravel(y)]) / S
+        natural[:, np.isnan(natural[1])] = np.nan
+        for chunk, sites in self._sites.items():
+            sites.natural = natural[:, chunk.index]
+
+    def pseudo_rows(self) -> Rows:
+        """The sites of local chunks as Gaussian rows on the host, in row order."""
+        return gaussian_rows(*self._in_row_order(_pseudo_rows))
+
+    def cavities(self) -> Cavities:
+        """The last cavities of local chunks, in row order."""
+        return Cavities(*self._in_row_order(lambda sites: sites.cavities))
+
+    def _in_row_order(self, function: Callable[[Sites], Any]) -> list[HostArray]:
+        assert isinstance(self.data, LocalChunks)
+        return self.data.in_row_order(lambda chunk: function(self._sites[chunk]))
+
+    def _visit(self, function: Callable[[Sites], Result], chunk: Chunk) -> Result:
+        sites = self._sites[chunk]
+        try:
+            return function(sites)
+        finally:
+            if not chunk.may_keep:
+                sites.release()
+
+    def _sum(self, function: Callable[[Sites], Result]) -> Result:
+        return self.data.sum(partial(self._visit if self._sites else _afresh, function))
+
+    def _sum_alone(self, tolerance: float, function: Callable[[Sites], Any]) -> _Settled:
+        return self._sum(partial(_alone, *self._source, tolerance / self._size, function))
+
+    def _sum_settled(self, function: Callable[[Sites], Result]) -> Result:
+        """A sum over the sites that the last sweeps ended with."""
+        if self._sites:
+            return self._sum(function)
+        result: Result = self._sum_alone(_INNER * self.tolerance, function).result
+        return result
+
+    def _require_settled(self) -> None:
+        if not self.settled:  # the gradient holds only at a fixed point, so a search must step back
+            raise np.linalg.LinAlgError("The Power EP sweeps did not settle.")
+
+    @contextmanager
+    def _undone_on_failure(self) -> Iterator[None]:
+        guess, before = self.guess, [sites.natural for sites in self._sites.values()]
+        try:
+            yield
+        except np.linalg.LinAlgError:
+            self.guess, self.settled = guess, False
+            for sites, natural in zip(self._sites.values(), before, strict=True):
+                sites.natural = natural
+            raise
+
+    def _sweep_blocks(self, prior: Prior, function: Callable[[Sites], Any]) -> tuple[Any, float]:
+        """With no pseudo-points, each chunk does all its sweeps in one task."""
+        self._source = Model(self.likelihood, EXACT, prior), self.guess
+        result, correction, unsettled = self._sum_alone(self.tolerance, function)
+        self.settled = not unsettled
+        return result, correction
+
+    def _sweep_sites(self, posterior: Posterior) -> Posterior:
+        """All chunks move their sites together, and the posterior follows."""
+        self._source = Model(self.likelihood, self.approximation, posterior.prior), None
+
+        def measure() -> HostArray:
+            return self._sum(lambda sites: sites.measure(posterior))
+
+        def move(move: Move) -> None:
+            nonlocal posterior
+            posterior = Posterior.build(posterior.prior, self._sum(partial(_move, move)))
+
+        self.settled = sweep(measure, move, self.tolerance)
+        return _with_correction(posterior, sum(sites.correction for sites in self._sites.values()))
+
+    def _sweep_sums(self, model: Model, old: Posterior) -> Posterior:
+        """The sums move, and each pass derives the sites from them."""
+        prior, backend, trail = model.prior, model.prior.backend, Trail()
+        new, found = old, _Settled(old.sums, 0.0, 0)
+
+        def measure() -> HostArray:
+            nonlocal new, found
+            self._source = model, old
+            found = self._sum_alone(_INNER * self.tolerance, _sums)
+            new = Posterior.build(prior, found.result)
+            before, after = _packed(old), _packed(new)
+            return trail.record(before, after, _change(old, new, after - before))
+
+        def move(move: Move) -> None:
+            nonlocal old
+            packed = trail.after(move)
+            if np.linalg.eigvalsh(packed[:, 1:])[0] < -0.5:
+                packed = trail.after(move._replace(shares=np.ones(1)))
+            parts = map(backend.asarray, (packed[:, 1:].copy(), packed[:, :1].copy()))
+            old = Posterior.build(prior, Sums(*parts, old.sums.value))
+
+        self.settled = sweep(measure, move, self.tolerance) and not found.unsettled
+        self.guess = _with_correction(new, found.correction)
+        return self.guess
+
+
+def _packed(posterior: Posterior) -> HostArray:
+    backend, (precision, r, _) = posterior.prior.backend, posterior.sums
+    return np.hstack([backend.to_host(r), backend.to_host(backend.mirror(precision + 0.0))])
+
+
+def _change(old: Posterior, new: Posterior, difference: HostArray) -> HostArray:
+    """A matrix whose squared length is about the divergence between the two posteriors."""
+    LA_inv, m = map(new.prior.backend.to_host, (new.LA_inv, old.m))
+    d_r, d_A = np.hsplit(LA_inv @ difference, [1])
+    return np.hstack([(d_r - d_A @ m) * 0.5**0.5, 0.5 * d_A @ LA_inv.T])
+
+
+def derived_rows(
+    likelihood: Likelihood,
+    approximation: Approximation,
+    posterior: Posterior,
+    tolerance: float,
+    data: LocalChunks,
+) -> Rows:
+    """The pseudo-observations of a piece of the data behind a posterior, to a tolerance a row."""
+    model = Model(likelihood, Approximation.named("pep", approximation.power), posterior.prior)
+    derive = partial(_alone, model, posterior, tolerance, _pseudo_rows)
+    return gaussian_rows(*data.in_row_order(lambda chunk: _afresh(derive, chunk).result))

@@ -1,0 +1,51 @@
+"""A likelihood's own parameters, fitted to the cavities of its rows."""
+
+from __future__ import annotations
+
+from copy import copy
+from typing import NamedTuple
+
+import numpy as np
+from scipy.optimize import minimize
+
+from .._execution.backend import HostArray
+from .base import Likelihood
+
+#: In the logarithm of a parameter: far above the quadrature's error, and far below its own.
+_DIFFERENCE = 1e-4
+#: The cavities move once the parameters have, so more digits or steps would be wasted.
+_TOLERANCE, _MOST_STEPS = 1e-7, 20
+
+
+class Evidence(NamedTuple):
+    """The arguments of ``Likelihood.tilt``."""
+
+    y: HostArray
+    weight: HostArray
+    mean: HostArray
+    variance: HostArray
+    power: float
+    site: HostArray
+
+
+def learn(likelihood: Likelihood, evidence: Evidence) -> tuple[Likelihood, float]:
+    """A copy that maximises ``Σ ℓ``, whose gradient is the energy's, and the gain in nats."""
+    names, total = list(likelihood.learned), evidence.weight.sum()
+
+    def at(logs: HostArray) -> Likelihood:
+        moved = copy(likelihood)
+        vars(moved).update(zip(names, np.exp(logs).tolist(), strict=True))
+        return moved
+
+    def loss(logs: HostArray) -> float:
+        return float(before - at(logs).tilt(*evidence).value.sum() / total)
+
+    before = likelihood.tilt(*evidence).value.sum() / total
+    found = minimize(
+        loss,
+        np.log([getattr(likelihood, name) for name in names]),
+        method="L-BFGS-B",
+        bounds=np.log(list(likelihood.learned.values())),
+        options={"eps": _DIFFERENCE, "ftol": _TOLERANCE, "maxiter": _MOST_STEPS},
+    )
+    return (at(found.x), float(-found.fun * total)) if found.fun < 0 else (likelihood, 0.0)
