@@ -57,7 +57,8 @@ class Dense:
                 # Scaling by the roots of the presences keeps an infinite noise out of the matrix.
                 root = np.sqrt(share)
                 assumed = assumed * np.outer(root, root)
-                np.fill_diagonal(assumed, share * (total - S) + S**share * total ** (1 - share))
+                raised = S * (total / S) ** (1 - share) ** 2
+                np.fill_diagonal(assumed, share * (total - S) + raised)
             W[i, R] = root * np.linalg.solve(assumed, root * D_query[R, i])
         G = np.linalg.solve(Kuu, self.kernel(self.Z, queries) - Kuf @ W.T).T
         cov = self.D(queries, queries) - W @ D_query - (W @ D_query).T + W @ noisy_D @ W.T
@@ -75,7 +76,7 @@ def fading(points, queries, k):
     near = nearest(points, queries, k + 1)
     squares = ((queries[:, None] - points[near]) ** 2).sum(axis=-1)
     gaps = squares[:, k:] - squares[:, :k]
-    t = np.minimum(gaps / (0.5 * gaps.mean(axis=1, keepdims=True) + 1e-6 * squares[:, k:]), 1)
+    t = np.minimum(gaps / (0.3 * gaps.mean(axis=1, keepdims=True) + 1e-6 * squares[:, k:]), 1)
     return near[:, :k], 3 * t**2 - 2 * t**3
 
 

@@ -4,7 +4,7 @@ The edge is the nearest row outside the set. With s for squared distances, a row
 
     gap = s_edge − s        t = min(gap / (β mean(gap) + ε s_edge), 1)        φ = t² (3 − 2t)
 
-The weights are computed as if its noise were ``S + E = S (1 + D/S)^(1−φ) / φ``, where D is its
+The weights are computed as if its noise were ``S + E = S (1 + D/S)^((1−φ)²) / φ``, where D is its
 residual variance. The power spreads the fade over the whole band, however small S is beside D.
 """
 
@@ -16,8 +16,8 @@ import numpy as np
 
 from .._execution.backend import Array, HostArray, backend_of
 
-#: β: the band holds a quarter of the rows in two dimensions, and two fifths in very many.
-_BAND = 0.5
+#: β: the band holds a seventh of the rows in two dimensions, and a quarter in very many.
+_BAND = 0.3
 #: ε: gaps under this share of the distance count as ties, so the band never closes.
 _TIE = 1e-6
 #: A presence that leaves no trace in float64, and keeps E finite.
@@ -76,5 +76,5 @@ def extra_noise(presence: Array, S: Array, D: Array) -> tuple[Array, Array]:
     """E, and its slope in φ."""
     xp = backend_of(S).xp
     span = xp.log1p(xp.clip(D, 0.0, None) / S)
-    faded = S * xp.exp((1.0 - presence) * span) / presence
-    return faded - S, -faded * (span + 1.0 / presence)
+    faded = S * xp.exp((1.0 - presence) ** 2 * span) / presence
+    return faded - S, -faded * (2.0 * (1.0 - presence) * span + 1.0 / presence)
