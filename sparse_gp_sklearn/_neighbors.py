@@ -22,8 +22,8 @@ _FEW_COLUMNS, _FEW_POINTS = 3, 4 * _LEAF_SIZE
 _PROBES = 16
 #: A tree visits the points within about twice the distance of a leaf's worth of neighbours.
 _REACH = 2.0
-#: A point that the tree visits, and a candidate of the product, cost as much as this many scores.
-_VISIT_COST, _CANDIDATE_COST = 30, 100
+#: In scores: a point that the tree visits, at one more a column, and a candidate of the product.
+_VISIT_COST, _CANDIDATE_COST = 20, 100
 #: Scores held at once, for at least as many queries as repay reading all the points.
 _SCORES, _FEWEST_QUERIES = 2**21, 8
 #: Groups for each neighbour wanted. With this many, few neighbours share a group.
@@ -34,7 +34,9 @@ _GATHERED = 2**16
 
 def bounded(points: HostArray) -> HostArray:
     """Points between which no distance overflows."""
-    return np.asarray(np.clip(points, -_FARTHEST, _FARTHEST), dtype=float, order="C")
+    if max(-points.min(initial=0.0), points.max(initial=0.0)) > _FARTHEST:
+        points = np.clip(points, -_FARTHEST, _FARTHEST)
+    return np.ascontiguousarray(points, dtype=float)
 
 
 class _Product:
@@ -92,13 +94,13 @@ class _Product:
 
     def beats_a_tree(self) -> bool:
         """Compare counts of work, which unlike times are the same in every run."""
-        n = len(self.points)
+        n, d = self.points.shape
         probes = self.points[np.linspace(0, n - 1, _PROBES).astype(int)]
         candidates, visits = (
             np.count_nonzero(self.within(probes, _LEAF_SIZE, reach)) / _PROBES
             for reach in (1.0, _REACH)
         )
-        return bool(n + _CANDIDATE_COST * (candidates - _LEAF_SIZE) < _VISIT_COST * visits)
+        return bool(n + _CANDIDATE_COST * (candidates - _LEAF_SIZE) < (_VISIT_COST + d) * visits)
 
 
 class NeighborIndex:

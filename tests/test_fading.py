@@ -1,19 +1,23 @@
 """Neighbours that fade: against the dense oracle, refits and finite differences."""
 
+import gc
+import pickle
 from dataclasses import replace
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.gaussian_process.kernels import Matern, WhiteKernel
 
 from sparse_gp_sklearn._covariance import Covariance, compile_kernel
 from sparse_gp_sklearn._execution.chunks import Engine, Rows
 from sparse_gp_sklearn._execution.numpy_backend import NUMPY
-from sparse_gp_sklearn._execution.threads import Workers
+from sparse_gp_sklearn._execution.threads import Workers, open_workers
 from sparse_gp_sklearn._inference.objective import Approximation
 from sparse_gp_sklearn._inference.posterior import Posterior, Sums
 from sparse_gp_sklearn._inference.prior import Prior
+from sparse_gp_sklearn._prediction import projections
 from sparse_gp_sklearn._prediction.joint import predict_covariance
 from sparse_gp_sklearn._prediction.leave_one_out import LeaveOneOut
 from sparse_gp_sklearn._prediction.moments import predict_mean, predict_moments
@@ -122,6 +126,49 @@ def test_ties_and_far_queries_have_finite_answers():
     )
 
 
+def test_more_coinciding_rows_than_neighbours_still_count(monkeypatch):
+    monkeypatch.setattr(Covariance, "embed", lambda _, X: np.round(X[:, :1]))
+    sites = np.round(X[:, 0])
+    rule, queries = fitc(4), np.array([[-1.0, 0.0], [0.0, 1.0], [1.0, 0.5]])
+    sets = [np.flatnonzero(sites == site)[:4] for site in queries[:, 0]]
+    mean, _ = Dense(KERNELS["ard"], X, TARGETS, Z, np.arange(70), 1).predict(queries, sets)
+    assert_allclose(predict_mean(rule, queries, SERIAL), mean, atol=1e-8)
+
+
+@pytest.mark.parametrize("fades", [False, True])
+@pytest.mark.parametrize("seed", range(4))
+def test_a_prediction_ignores_the_other_queries_and_the_threads(monkeypatch, seed, fades):
+    rng = np.random.default_rng(seed)
+    monkeypatch.setattr(NUMPY, "chunk_elements", int(rng.choice([2**11, 2**13])))
+    rows, values = surface(600, seed)
+    rule = fitc(int(rng.integers(12, 40)), rows, values[:, None], fades=fades)
+    crowds = rng.uniform(-2, 2, (3, 1, 2)) + rng.normal(0, 0.1, (3, 200, 2))
+    queries = np.vstack([*crowds, surface(60 * seed, 9)[0]])
+    alone = [moments(replace(rule), query[None])[0] for query in queries[::20]]
+    together = moments(rule, queries)
+    assert_allclose(together[::20], alone, atol=1e-10)
+    with open_workers(2) as workers:
+        assert_array_equal(
+            predict_mean(replace(rule), queries, workers)[:, 0], together[:, 0], strict=True
+        )
+
+
+def test_projections_are_kept_within_a_budget_and_never_pickled(monkeypatch):
+    monkeypatch.setattr(projections, "_KEPT", WeakKeyDictionary())
+    monkeypatch.setattr(projections, "_KEPT_ELEMENTS", 1000)
+    first, second = fitc(9), fitc(9)
+    moments(first, QUERIES[:1])
+    assert first._projections.kept is None
+    assert_allclose(moments(first, QUERIES), moments(second, QUERIES), atol=1e-12)
+    assert first._projections.kept is not None
+    assert second._projections.kept is None
+    assert pickle.loads(pickle.dumps(first))._projections.kept is None
+    del first
+    gc.collect()
+    moments(second, QUERIES)
+    assert second._projections.kept is not None
+
+
 def test_fading_costs_no_accuracy():
     rows, values = surface(2000, noise=0.3)
     queries, truth = surface(1000, seed=1, noise=0.0)
@@ -143,9 +190,10 @@ def test_a_device_fades_alike():
         terms, index = LeaveOneOut(rule, Approximation(1.0), rule.rows), np.arange(70)
         left_out = terms.predict(index, index, TARGETS, np.ones(70), SERIAL)
         slopes = predict_slopes(rule, QUERIES, SERIAL, True, True)
-        return np.hstack([a.ravel() for a in (moments(rule, QUERIES), *left_out, *slopes)])
+        crowd = moments(rule, 0.1 * surface(4000)[0])
+        return np.hstack([a.ravel() for a in (moments(rule, QUERIES), crowd, *left_out, *slopes)])
 
-    rule = fitc(9)
+    rule = fitc(40)
     with DeviceGuard():
         found = answers(rule_on(torch_backend("cpu"), rule))
     assert_allclose(found, answers(rule), atol=1e-9)

@@ -60,8 +60,7 @@ class Fade(NamedTuple):
     """The noise E that fades the rows of a stack of sets, and what its slopes need."""
 
     E: Array
-    #: In the rows' presence.
-    slope: Array
+    presence: Array
     edge: HostArray
 
 
@@ -92,7 +91,8 @@ class Conditional(NamedTuple):
         members, presence, edge = sets if isinstance(sets, Sets) else Sets(sets)
         S, fade = observed.S, None
         if presence is not None and edge is not None:
-            fade = Fade(*extra_noise(backend.asarray(presence), S, observed.unexplained), edge)
+            share = backend.asarray(presence)
+            fade = Fade(extra_noise(share, S, observed.unexplained), share, edge)
             S = S + fade.E
         L, alpha = backend.zeros(len(members), 0, 0), observed.residual
         if members.size:

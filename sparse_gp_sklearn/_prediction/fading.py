@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._execution.backend import Array, HostArray, backend_of
+from .._geometry import group_rows
 
 #: β: the band holds a seventh of the rows in two dimensions, and a quarter in very many.
 _BAND = 0.3
@@ -23,6 +24,8 @@ _TIE = 1e-6
 #: A presence that leaves no trace in float64, and keeps E finite.
 _ABSENT = 1e-20
 _TINY = 1e-300
+#: Surplus rows go this many of the points' extents away, where no query that matters finds them.
+_OUTSIDE = 10.0
 
 
 class Sets(NamedTuple):
@@ -38,13 +41,29 @@ class Sets(NamedTuple):
         """Some of the sets."""
         return Sets._make(None if field is None else field[index] for field in self)
 
-    def sorted(self) -> Sets:
-        """The same sets, each in the order of its rows' numbers."""
-        if self.presence is None:
-            return Sets(np.sort(self.members, axis=1))
-        order = np.argsort(self.members, axis=1)
-        order += order.shape[1] * np.arange(len(order))[:, None]
-        return Sets(self.members.take(order), self.presence.take(order), self.edge)
+    @classmethod
+    def join(cls, stacks: list[Sets]) -> Sets:
+        """One stack from several."""
+        fields = zip(*stacks, strict=True)
+        return cls._make(None if parts[0] is None else np.concatenate(parts) for parts in fields)
+
+
+def thinned(points: HostArray, k: int) -> HostArray:
+    """The points, with all but k of any that coincide moved far outside the others.
+
+    More than k would all tie with their edge wherever the query is, and so all be absent.
+    """
+    # Only equal points have equal sums under weights that are in no simple ratio.
+    weights = np.random.RandomState(0).uniform(1.0, 2.0, points.shape[1])
+    order, starts = group_rows(np.vecdot(points, weights)[:, None])
+    rank = np.arange(len(order)) - starts.repeat(np.diff(starts, append=len(order)))
+    if rank.max() < k:
+        return points
+    moved, surplus = points.copy(), order[rank >= k]
+    # They spread along a line, since a tree cannot divide equal points.
+    extents = _OUTSIDE + np.linspace(0.0, 1.0, len(surplus))[:, None]
+    moved[surplus] = points.max(axis=0) + extents * (np.ptp(points, axis=0) + 1.0)
+    return moved
 
 
 def _depth(squares: HostArray, edge: HostArray, mean: HostArray) -> tuple[HostArray, HostArray]:
@@ -72,9 +91,17 @@ def presence_slopes(to_rows: HostArray, to_edge: HostArray, presence_bar: HostAr
     return np.asarray(2.0 * (gap_bar @ (to_rows - to_edge) - _TIE * width_bar * to_edge))
 
 
-def extra_noise(presence: Array, S: Array, D: Array) -> tuple[Array, Array]:
-    """E, and its slope in φ."""
+def _log_ratio(S: Array, D: Array) -> Array:
     xp = backend_of(S).xp
-    span = xp.log1p(xp.clip(D, 0.0, None) / S)
-    faded = S * xp.exp((1.0 - presence) ** 2 * span) / presence
-    return faded - S, -faded * (2.0 * (1.0 - presence) * span + 1.0 / presence)
+    return xp.log(1.0 + xp.clip(D, 0.0, None) / S)
+
+
+def extra_noise(presence: Array, S: Array, D: Array) -> Array:
+    """E."""
+    return S * (backend_of(S).xp.exp((1.0 - presence) ** 2 * _log_ratio(S, D)) / presence - 1.0)
+
+
+def extra_noise_slope(presence: Array, S: Array, D: Array) -> Array:
+    """The slope of E in φ."""
+    rate = 2.0 * (1.0 - presence) * _log_ratio(S, D) + 1.0 / presence
+    return -rate * (S + extra_noise(presence, S, D))

@@ -13,10 +13,12 @@ from .._execution.backend import HostArray
 from .._execution.chunks import Rows, long_spans
 from .._execution.threads import Result, Workers
 from .._inference.posterior import Posterior
-from .._neighbors import NeighborIndex
+from .._neighbors import NeighborIndex, bounded
 from .conditional import Conditional, Observed
-from .fading import Sets, presence
-from .sharing import OwnSets, Visitor
+from .fading import Sets, presence, thinned
+from .own_moments import OwnMoments
+from .projections import Projections
+from .sharing import Finder, OwnSets, Visitor
 
 #: Fewer queries than this would leave a triangular product well short of BLAS's rate.
 _FEWEST_QUERIES = 256
@@ -53,14 +55,41 @@ class Rule(ABC):
         """
         return self.map(visit, X, workers)
 
+    def moments(
+        self, X: HostArray, workers: Workers, with_variance: bool, include_noise: bool = False
+    ) -> tuple[HostArray, HostArray]:
+        """The mean, and the variance, which is zero unless asked for."""
+        prior, backend = self.posterior.prior, self.posterior.prior.backend
+        mean, variance = np.empty((len(X), self.posterior.m.shape[1])), np.zeros(len(X))
+
+        def fill(queries: HostArray, given: Conditional) -> None:
+            points = backend.asarray(X[queries])
+            kernels = given.kernels(points)
+            mean[queries] = backend.to_host(given.mean(*kernels))
+            if with_variance:
+                latent = given.spread(points, *kernels).variance
+                noise = prior.noise(points) if include_noise else 0.0
+                variance[queries] = backend.to_host(latent + noise)
+
+        list(self.map(fill, X, workers))
+        return mean, variance
+
     def embed(self, X: HostArray) -> HostArray:
         """Rows or queries as the points among which neighbours are sought."""
-        return self.posterior.prior.covariance.embed(X if self.origin is None else X - self.origin)
+        embed = self.posterior.prior.covariance.embed
+        return bounded(embed(X if self.origin is None else X - self.origin))
+
+    def _points(self) -> HostArray:
+        return self.embed(self.rows.X)
 
     @cached_property
     def index(self) -> NeighborIndex:
         """Built on first use, so that a fit doesn't wait for it."""
-        return NeighborIndex(self.embed(self.rows.X), tree_only=self.origin is not None)
+        return NeighborIndex(self._points(), tree_only=self.origin is not None)
+
+    @cached_property
+    def _projections(self) -> Projections:
+        return Projections(self.posterior, self.rows)
 
     def _given(self, members: HostArray) -> Conditional:
         """The conditional for one set of rows."""
@@ -101,6 +130,9 @@ class NeighborRule(Rule):
     def _whole(self) -> SharedRule:
         return SharedRule(self.posterior, self.rows)
 
+    def _points(self) -> HostArray:
+        return thinned(super()._points(), self.n_neighbors) if self.fades else super()._points()
+
     def _search(self, points: HostArray, k: int) -> tuple[HostArray, HostArray]:
         threads = self.posterior.prior.backend.host_threads
         return self.index.search(points, min(k, self.rows.size), threads)
@@ -112,6 +144,10 @@ class NeighborRule(Rule):
             return Sets(numbers)
         inner = squares[:, :k]
         return Sets(numbers[:, :k], presence(inner, squares[:, k], inner), numbers[:, k])
+
+    def _ordered(self, X: HostArray) -> tuple[HostArray, Finder]:
+        points = self.embed(X)
+        return self.index.order(points), lambda some: self._sets(points[some])
 
     def _own_sets(self, points: HostArray, own: HostArray, gone: HostArray) -> Sets:
         """A row is the first of its own neighbours, so these sets have one more."""
@@ -129,8 +165,17 @@ class NeighborRule(Rule):
     def map(self, visit: Visitor[Result], X: HostArray, workers: Workers) -> Iterator[Result]:
         if self.n_neighbors >= self.rows.size:
             return self._whole.map(visit, X, workers)
-        points, sets = self.embed(X), OwnSets(self.posterior, self.rows, self.n_neighbors, workers)
-        return sets.map(visit, self.index.order(points), lambda some: self._sets(points[some]))
+        return OwnSets(self._projections, self.n_neighbors, workers).map(visit, *self._ordered(X))
+
+    def moments(
+        self, X: HostArray, workers: Workers, with_variance: bool, include_noise: bool = False
+    ) -> tuple[HostArray, HostArray]:
+        if self.n_neighbors >= self.rows.size:
+            return super().moments(X, workers, with_variance, include_noise)
+        sets = OwnSets(self._projections, self.n_neighbors, workers)
+        out = OwnMoments(sets, X, with_variance, include_noise)
+        list(sets.map_groups(out.fill, *self._ordered(X)))
+        return out.mean, out.variance
 
     def map_own(
         self,
@@ -142,8 +187,8 @@ class NeighborRule(Rule):
     ) -> Iterator[Result]:
         if self.n_neighbors >= self.rows.size:
             return super().map_own(visit, X, numbers, gone, workers)
-        points = self.index.points[numbers]
-        return OwnSets(self.posterior, self.rows, self.n_neighbors + 1, workers).map(
+        points = self.embed(X)
+        return OwnSets(self._projections, self.n_neighbors + 1, workers).map(
             visit,
             self.index.order(points),
             lambda some: self._own_sets(points[some], numbers[some], gone[some]),
@@ -187,7 +232,7 @@ class BlockRule(Rule):
             return [visit(some[None, span], given) for span in parts]
 
         for size in np.unique(sizes[sizes <= _SMALL_BLOCK]).tolist():
-            sets = OwnSets(self.posterior, self.rows, size, workers)
+            sets = OwnSets(self._projections, size, workers)
             yield from sets.map(visit, queries[sizes == size], lambda some: Sets(members(some)))
         large = queries[sizes > _SMALL_BLOCK]
         by_block = np.split(large, np.flatnonzero(np.diff(blocks[large], prepend=-1)))[1:]

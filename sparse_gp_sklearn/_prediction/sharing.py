@@ -13,112 +13,166 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from .._execution.backend import Array, HostArray, backend_of
-from .._execution.chunks import Rows, spans
+from .._execution.chunks import spans
 from .._execution.threads import Result, Workers
-from .._inference.posterior import Posterior
+from .._inference.prior import Prior
 from .conditional import Conditional, Observed
 from .fading import Sets
+from .projections import Projections
 
 #: Given the numbers of queries, of shape (B, q), and the B sets of rows that serve them.
 Visitor: TypeAlias = Callable[[HostArray, Conditional], Result]
+#: Gives the sets of the queries with these numbers.
+Finder: TypeAlias = Callable[[HostArray], Sets]
 
 #: The most memory, in chunks, for a round's sets, for its V, for its D, and for a group's D.
-_SET_CHUNKS, _V_CHUNKS, _ROUND_CHUNKS, _GROUP_CHUNKS = 4, 48, 80, 16
+_SET_CHUNKS, _V_CHUNKS, _ROUND_CHUNKS, GROUP_CHUNKS = 4, 48, 80, 16
 #: A round is cut into this many groups for the threads, or more if their sets are large.
 _GROUPS = 8
-#: Chunks in a stack of sets, whose kernels are evaluated in strips, and in a piece of the union.
-_STACK_CHUNKS, _PIECE_CHUNKS = 6, 3
+#: Chunks in a stack of sets, whose kernels are evaluated in strips.
+_STACK_CHUNKS = 3
 #: Gathering an entry of D, in place of computing it, saves about this share of the time.
-_WORTH_SHARING = 0.7
+WORTH_SHARING = 0.7
+#: About as many close queries as could share a D of their own.
+_CLOSE_QUERIES = 128
 
 
-class _Residual(NamedTuple):
-    """The flattened lower triangle of D, for the rows at some sorted places."""
+def union(places: HostArray) -> HostArray:
+    """The distinct values of some indices, in order. It is many times as fast as ``np.unique``."""
+    used = np.zeros(places.max() + 1, dtype=bool)
+    used[places] = True
+    return np.flatnonzero(used)
 
-    places: HostArray
+
+def positions(used: HostArray, places: HostArray) -> HostArray:
+    """Where each place stands in a :func:`union` that holds it."""
+    lookup = np.empty(used[-1] + 1, dtype=np.intp)
+    lookup[used] = np.arange(len(used))
+    return lookup.take(places)
+
+
+class Residual(NamedTuple):
+    """The full D, flattened, for the rows at some sorted places."""
+
+    used: HostArray
     D: Array
 
+    @classmethod
+    def build(cls, prior: Prior, used: HostArray, near: Observed) -> Residual:
+        """From the projections of just those rows."""
+        D = prior.residual(near.X[None], near.V[None])
+        return cls(used, prior.backend.mirror(D).reshape(-1))
+
     def at(self, places: HostArray) -> Array:
-        """D for a stack of sets. If each is sorted, its lower triangle lies within this one."""
-        i = backend_of(self.D).asarray(np.searchsorted(self.places, places))
-        return self.D.take(i[:, :, None] * len(self.places) + i[:, None])
+        """D for a stack of sets."""
+        i = backend_of(self.D).asarray(positions(self.used, places))
+        return self.D.take((i * len(self.used))[:, :, None] + i[:, None])
+
+
+class Round(NamedTuple):
+    """Queries, their sets, and the projections of the rows in those."""
+
+    queries: HostArray
+    sets: Sets
+    shared: Observed
+    #: Where the sets' members stand in ``shared``.
+    places: HostArray
+    #: D for all of them, if it is worth having.
+    residual: Residual | None
+
+    def take(self, span: slice) -> Round:
+        """Some of the queries."""
+        queries, places = self.queries[span], self.places[span]
+        return Round(queries, self.sets.take(span), self.shared, places, self.residual)
 
 
 @dataclass(frozen=True, eq=False)
 class OwnSets:
-    """Sets of one size, from the training rows on the host."""
+    """Sets of one size. Queries that are near each other should be given side by side."""
 
-    posterior: Posterior
-    rows: Rows
+    projections: Projections
     size: int
     workers: Workers
 
     @property
-    def _elements(self) -> int:
-        return self.posterior.prior.backend.chunk_elements
-
-    def map(
-        self, visit: Visitor[Result], queries: HostArray, find: Callable[[HostArray], Sets]
-    ) -> Iterator[Result]:
-        """Visit queries, of which near ones should be adjacent. ``find`` gives their sets."""
-        for span in spans(len(queries), _SET_CHUNKS * self._elements // self.size):
-            some = queries[span]
-            groups = [some[group] for group in self._groups(len(some))]
-            found = zip(*self.workers.map(lambda few: find(few).sorted(), groups), strict=True)
-            sets = Sets._make(None if part[0] is None else np.concatenate(part) for part in found)
-            yield from self._round(visit, some, sets)
+    def prior(self) -> Prior:
+        """That of the projections."""
+        return self.projections.posterior.prior
 
     @property
-    def _stack_size(self) -> int:
-        k, m = self.size, len(self.posterior.m)
-        return _STACK_CHUNKS * self._elements // (k * max(k, m // 2))
+    def stack_size(self) -> int:
+        """The number of sets that are factorised at once."""
+        k, m = self.size, len(self.prior.Z)
+        return _STACK_CHUNKS * self.prior.backend.chunk_elements // (k * max(k, m // 2))
 
-    def _groups(self, n: int) -> list[slice]:
-        most = min(-(-n // _GROUPS), self._elements // (4 * self.size))
-        return spans(n, max(most, self._stack_size // 2))
+    def groups(self, n: int) -> list[slice]:
+        """The threads' shares of n queries."""
+        most = min(-(-n // _GROUPS), self.prior.backend.chunk_elements // (4 * self.size))
+        return spans(n, max(most, self.stack_size // 2))
 
-    def _round(self, visit: Visitor[Result], queries: HostArray, sets: Sets) -> Iterator[Result]:
-        union, n = np.unique(sets.members), len(queries)
-        width = len(self.posterior.m) + self.rows.X.shape[1] + self.rows.y.shape[1]
-        parts = -(-len(union) * width // (_V_CHUNKS * self._elements))
-        if parts > 1 and n > 1:
-            for span in spans(n, -(-n // parts)):
-                yield from self._round(visit, queries[span], sets.take(span))
-            return
-        shared, move = self._observe(union, width), self.posterior.prior.backend.asarray
-        places = np.searchsorted(union, sets.members)
-        whole = self._residual(shared, places, _ROUND_CHUNKS)
+    def map(self, visit: Visitor[Result], queries: HostArray, find: Finder) -> Iterator[Result]:
+        """Visit the queries, a stack at a time."""
+        posterior, move = self.projections.posterior, self.prior.backend.asarray
 
-        def run(group: slice) -> list[Result]:
-            residual, results = whole or self._residual(shared, places[group], _GROUP_CHUNKS), []
-            for span in spans(len(places[group]), self._stack_size):
-                place = places[group][span]
-                D = None if residual is None else residual.at(place)
-                some = sets.take(group).take(span)
-                given = Conditional.build(self.posterior, some, shared.take(move(place)), D)
-                results.append(visit(queries[group][span, None], given))
+        def run(group: Round) -> list[Result]:
+            residual = group.residual or self._residual(
+                group.shared, group.places, GROUP_CHUNKS, len(group.queries)
+            )
+            results = []
+            for stack in map(group.take, spans(len(group.queries), self.stack_size)):
+                D = None if residual is None else residual.at(stack.places)
+                observed = stack.shared.take(move(stack.places))
+                given = Conditional.build(posterior, stack.sets, observed, D)
+                results.append(visit(stack.queries[:, None], given))
             return results
 
-        for results in self.workers.map(run, self._groups(n)):
+        for results in self.map_groups(run, queries, find):
             yield from results
 
-    def _observe(self, union: HostArray, width: int) -> Observed:
-        backend, (d, t) = self.posterior.prior.backend, (self.rows.X.shape[1], self.rows.y.shape[1])
-        shapes = [(d,), (len(self.posterior.m),), (), (), (), (t,)]
-        shared = Observed(*(backend.zeros(len(union), *shape) for shape in shapes))
+    def map_groups(
+        self, run: Callable[[Round], Result], queries: HostArray, find: Finder
+    ) -> Iterator[Result]:
+        """Give each group of the queries to a thread."""
+        most = _SET_CHUNKS * self.prior.backend.chunk_elements // self.size
+        for span in spans(len(queries), most):
+            some = queries[span]
+            found = self.workers.map(find, [some[group] for group in self.groups(len(some))])
+            for each in self._rounds(some, Sets.join(list(found))):
+                groups = [each.take(group) for group in self.groups(len(each.queries))]
+                yield from self.workers.map(run, groups)
 
-        def fill(span: slice) -> None:
-            part = Observed.build(self.posterior, self.rows.take(union[span]))
-            for field, values in zip(shared, part, strict=True):
-                field[span] = values
+    def _rounds(self, queries: HostArray, sets: Sets) -> Iterator[Round]:
+        source, n, places = self.projections, len(queries), sets.members
+        if (shared := source.kept) is None:
+            used = union(places) if n > 1 else places[0]
+            shared = source.keep(len(used), self.workers)
+        if shared is None:
+            parts = -(-len(used) * source.width // (_V_CHUNKS * self.prior.backend.chunk_elements))
+            if parts > 1 and n > 1:
+                for span in spans(n, -(-n // parts)):
+                    yield from self._rounds(queries[span], sets.take(span))
+                return
+            shared = source.of(used, self.workers)
+            places = positions(used, places) if n > 1 else np.arange(self.size)[None]
+        yield Round(
+            queries,
+            sets,
+            shared,
+            places,
+            self._residual(shared, places, _ROUND_CHUNKS, _CLOSE_QUERIES),
+        )
 
-        list(self.workers.map(fill, spans(len(union), _PIECE_CHUNKS * self._elements // width)))
-        return shared
-
-    def _residual(self, shared: Observed, places: HostArray, chunks: int) -> _Residual | None:
-        """D for all the rows at these places, if it fits and is less work than D for each set."""
-        used, prior = np.unique(places), self.posterior.prior
-        if len(used) ** 2 > min(_WORTH_SHARING * places.size * self.size, chunks * self._elements):
+    def _residual(
+        self, shared: Observed, places: HostArray, chunks: int, piece: int
+    ) -> Residual | None:
+        """D for all the rows at these places, if it fits and is less work than D in pieces."""
+        if len(places) == 1:
             return None
-        near = shared.take(prior.backend.asarray(used[None]))
-        return _Residual(used, prior.residual(near.X, near.V).reshape(-1))
+        used, backend = union(places), self.prior.backend
+        in_pieces = (
+            min(WORTH_SHARING * places[span].size * self.size, len(union(places[span])) ** 2)
+            for span in spans(len(places), piece)
+        )
+        if len(used) ** 2 > chunks * backend.chunk_elements or len(used) ** 2 > sum(in_pieces):
+            return None
+        return Residual.build(self.prior, used, shared.take(backend.asarray(used)))

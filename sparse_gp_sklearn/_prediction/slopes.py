@@ -17,9 +17,8 @@ import numpy as np
 from .._execution.backend import Array, HostArray
 from .._execution.chunks import spans
 from .._execution.threads import Workers
-from .._neighbors import bounded
 from .conditional import Conditional, Fade, Spread
-from .fading import presence_slopes
+from .fading import extra_noise_slope, presence_slopes
 from .moments import noise_at
 from .rules import Rule
 
@@ -89,13 +88,14 @@ def _through_embedding(rule: Rule, X: HostArray, points_bar: HostArray) -> HostA
 
 
 def _through_fade(
-    rule: Rule, X: HostArray, members: HostArray, fade: Fade, E_bar: Array
+    rule: Rule, X: HostArray, given: Conditional, fade: Fade, E_bar: Array
 ) -> HostArray:
     """Pull cotangents (B, c, k) of E back to the queries, as (B, c, d)."""
     to_host, index = rule.posterior.prior.backend.to_host, rule.index
-    points = bounded(rule.embed(X))[:, None]
-    steps = index.points[members] - points, index.points[fade.edge[:, None]] - points
-    points_bar = presence_slopes(*steps, to_host(E_bar * fade.slope[:, None]))
+    points = rule.embed(X)[:, None]
+    steps = index.points[given.members] - points, index.points[fade.edge[:, None]] - points
+    slope = extra_noise_slope(fade.presence, given.observed.S, given.observed.unexplained)
+    points_bar = presence_slopes(*steps, to_host(E_bar * slope[:, None]))
     return _through_embedding(rule, X, points_bar)
 
 
@@ -117,7 +117,7 @@ def predict_slopes(
         if given.fade:  # each set then serves one query
             own, bars = queries[:, 0], -given.alpha.mT * stack.spread.w
             bars = backend.xp.concat([bars, E_bar], axis=1) if with_std else bars
-            faded = _through_fade(rule, X[own], given.members, given.fade, bars)
+            faded = _through_fade(rule, X[own], given, given.fade, bars)
             of_mean[own] += faded.mT[..., : of_mean.shape[-1]]
         if not with_std:
             return
