@@ -23,7 +23,7 @@ from sparse_gp_sklearn.likelihoods import NegativeBinomial, Poisson, Probit, Stu
 
 from .oracle import Dense, finite_differences
 from .oracle_ep import GRID, LOG_WEIGHTS, BlockEP, DenseEP, poisson, probit
-from .support import KERNELS, block_labels, surface
+from .support import KERNELS, block_labels, surface, truth
 
 X, LATENT = surface(30, noise=0.6)
 Z = surface(6, seed=1)[0]
@@ -227,3 +227,70 @@ def test_sites_that_have_not_settled_give_no_gradient_and_stay_as_they_were(monk
         sites.evaluate(prior_of(C(300.0) * RBF(2.0), Z[:points]))
     assert not sites.settled
     assert_array_equal(sites.pseudo_rows().y, before.y)
+
+
+MANY, POINTS = surface(200)[0], surface(20, seed=1)[0]
+F, RNG = truth(MANY), np.random.default_rng(0)
+#: A likelihood, its targets and their weights, and the kernel's amplitude.
+HARD = {
+    "separable": (Probit(), F > 0, 1.0, 1000),
+    "rare": (Probit(), np.sort(F)[-3] < F, 1.0, 30),
+    "heavy": (Probit(), F + RNG.normal(0, 0.3, 200) > 0, 10 ** RNG.uniform(-3, 6, 200), 10),
+    "millions": (Poisson(), RNG.poisson(1e6 * np.exp(F)), 1.0, 1),
+    "steep": (Poisson(), RNG.poisson(np.exp(7 * F)), 1.0, 50),
+    "spike": (NegativeBinomial(), np.append(1e6, RNG.poisson(0.2, 199)), 1.0, 5),
+    "outliers": (StudentT(2.5, 0.02), F + 0.1 * RNG.standard_t(2, 200), 1.0, 1),
+}
+
+
+def on_many_rows(likelihood, y, blocks, power, weight=1.0, wrap=lambda data: data):
+    started, data = (
+        likelihood.started(y, weight * np.ones(200)),
+        chunked(y * 1.0, blocks, weight, MANY),
+    )
+    return Propagation(started, Approximation(power), wrap(data), 1e-3)
+
+
+@pytest.mark.parametrize("case", HARD)
+@pytest.mark.parametrize(("blocks", "power", "points"), LAYOUTS)
+def test_sweeps_settle_on_hard_data(case, blocks, power, points):
+    likelihood, y, weight, amplitude = HARD[case]
+    sites = on_many_rows(likelihood, y, blocks, power, weight)
+    sites.settle(prior_of(C(amplitude) * Matern(1.5, nu=2.5), POINTS if points else POINTS[:0]))
+    assert sites.settled
+
+
+def test_a_prior_that_overflows_leaves_the_sites_usable():
+    sites, none = propagation("poisson", "one", 1.0), Z[:0]
+    expected = sites.evaluate(prior_of(KERNEL, none)).value
+    with np.errstate(all="ignore"), pytest.raises(np.linalg.LinAlgError):
+        sites.evaluate(prior_of(C(1e200) * C(1e200) * RBF(), none))
+    assert_allclose(sites.evaluate(prior_of(KERNEL, none)).value, expected)
+
+
+@pytest.mark.parametrize("wrap", [lambda data: data, Afresh], ids=["kept", "afresh"])
+@pytest.mark.parametrize(
+    ("likelihood", "y", "name", "value"),
+    [
+        (NegativeBinomial(), RNG.negative_binomial(1, 1 / (1 + np.exp(F + 2))), "dispersion", 1.0),
+        (StudentT(), np.append(-9999, 50 * F[1:] + 10 * RNG.standard_t(3, 199)), "scale", 10.0),
+    ],
+    ids=["negative-binomial", "student"],
+)
+def test_learning_raises_the_energy_and_finds_the_parameters(likelihood, y, name, value, wrap):
+    sites, prior = on_many_rows(likelihood, y, "one", 1.0, wrap=wrap), prior_of(RBF(1.0), Z[:0])
+    energies, gains = [], []
+    for _ in range(4):
+        energies.append(sites.settle(prior).value)
+        gains.append(sites.learn())
+    assert energies[-1] > energies[0] + 0.5 * gains[0] > energies[0]
+    assert gains[-1] < 0.01
+    assert_allclose(getattr(sites.likelihood, name), value, rtol=0.3)
+    fitted = sites.likelihood.offset + sites.likelihood.unit * propagated_mean(sites, prior, y)
+    assert np.corrcoef(fitted, F)[0, 1] > 0.9
+
+
+def propagated_mean(sites, prior, y):
+    local = Propagation(sites.likelihood, EXACT, chunked(y * 1.0, "one", X=MANY), 1e-3)
+    local.settle(prior)
+    return local.cavities().mean[:, 0]

@@ -135,8 +135,9 @@ class Sites:
             )
             tilted = Tilted(*(values.reshape(mean.shape) for values in found))
             least = _LEAST_PRECISION + np.abs(tilted.slope) / _FARTHEST
-            tau = np.minimum(np.maximum(tilted.precision, least), self._most_precision)
-            natural = np.stack([tau, tau * mean + tilted.slope * (1.0 + a * tau * v)])
+            tau = np.maximum(tilted.precision, least)
+            y = mean + tilted.slope * (1.0 / tau + a * v)
+            natural = np.minimum(tau, self._most_precision) * np.stack([np.ones_like(y), y])
         if not np.isfinite(natural + tilted.value).all():
             raise np.linalg.LinAlgError(
                 f"{self.model.likelihood!r} is not finite with this kernel on this data. Check "

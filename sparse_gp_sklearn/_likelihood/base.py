@@ -108,6 +108,13 @@ class Likelihood(BaseEstimator, ABC):
                 f"{y[~possible][0]:g}. Correct such rows, or choose another likelihood."
             )
 
+    def _value(self, name: str) -> float:
+        if (value := getattr(self, name)) is None:
+            raise ValueError(
+                f"{self!r} has no {name} yet. Give one, or use a fitted model's likelihood_."
+            )
+        return float(value)
+
     def _with_parameters(self, **units: float) -> Self:
         """A copy with a start value for each parameter that has none, in these units if any."""
         started, learned = copy(self), {}

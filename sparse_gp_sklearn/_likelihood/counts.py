@@ -147,8 +147,7 @@ class NegativeBinomial(_Counts):
 
     @property
     def _excess(self) -> float:
-        assert self.dispersion is not None
-        return float(self.dispersion)
+        return self._value("dispersion")
 
     def log_density(self, y: HostArray, f: HostArray) -> HostArray:
         """The log probability of y given f."""

@@ -68,9 +68,7 @@ class StudentT(Likelihood):
 
     @property
     def _values(self) -> tuple[float, float]:
-        assert self.df is not None
-        assert self.scale is not None
-        return float(self.df), float(self.scale)
+        return self._value("df"), self._value("scale")
 
     @property
     def _log_peak(self) -> float:

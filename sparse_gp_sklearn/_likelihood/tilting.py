@@ -149,7 +149,8 @@ def integrate(
     centre, width = (nu - tau * mean) * std / (1.0 + tau * variance), (1.0 + tau * variance) ** -0.5
 
     def integrand(rows: HostArray, x: HostArray) -> HostArray:
-        return log_factor(rows, mean[rows] + std[rows] * x)
+        # A density that overflows into NaN, far from its peak, is zero there.
+        return np.asarray(np.fmax(log_factor(rows, mean[rows] + std[rows] * x), -np.inf))
 
     out, standard = np.empty((3, n)), np.linspace(-_REACH, _REACH, _NODES)[:, None]
     with np.errstate(all="ignore"):  # a factor may vanish or overflow far from its peak
