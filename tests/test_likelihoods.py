@@ -258,3 +258,10 @@ def test_parameters_that_are_given_stay_fixed_and_are_shown():
 def test_impossible_targets_and_parameters_are_named(likelihood, y, message):
     with pytest.raises(ValueError, match=message):
         likelihood.started(np.array([1.0, y]), np.ones(2))
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_no_queries_give_no_results(name):
+    found, half = predictive(name, [], []), np.array(0.5)
+    results = (found.std, found.quantile(half), found.log_density(half), found.observe(half, half))
+    assert {result.shape for result in results} == {(0, 1)}

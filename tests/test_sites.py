@@ -85,6 +85,13 @@ class Afresh:
         )
 
 
+class Unkept(Afresh):
+    """The same chunks, which are not known to stay."""
+
+    def sum(self, function):
+        return self.local.sum(function)
+
+
 def propagation(case, blocks, power, weight=1.0, backend=NUMPY, wrap=lambda data: data):
     likelihood, y = CASES[case]
     data = wrap(chunked(y, blocks, weight, backend=backend))
@@ -174,7 +181,7 @@ def test_small_chunks_that_keep_no_matrices_give_the_same_result():
     assert_same(pieces.evaluate(prior), propagation("poisson", "pairs", 0.5).evaluate(prior), 1e-5)
 
 
-@pytest.mark.parametrize("wrap", [lambda data: data, Afresh], ids=["kept", "afresh"])
+@pytest.mark.parametrize("wrap", [lambda data: data, Unkept], ids=["kept", "unkept"])
 @pytest.mark.parametrize(("blocks", "power", "points"), LAYOUTS[::2])
 def test_a_device_gives_the_same_result(blocks, power, points, wrap):
     pytest.importorskip("array_api_compat")
@@ -186,17 +193,11 @@ def test_a_device_gives_the_same_result(blocks, power, points, wrap):
     host, device = propagation("negative-binomial", blocks, power), torch_backend("cpu")
     expected = host.evaluate(prior_of(KERNEL, Z[:points]))
     with DeviceGuard():
-        sites = propagation("negative-binomial", blocks, power, backend=device)
-        if wrap is Afresh:
-            sites = Propagation(sites.likelihood, sites.approximation, Unkept(sites.data), 1e-9)
+        sites = propagation("negative-binomial", blocks, power, backend=device, wrap=wrap)
+        sites.tolerance = 1e-9
         assert_same(sites.evaluate(prior_of(KERNEL, Z[:points], device)), expected, 1e-3)
-        if wrap is not Afresh:
+        if wrap is not Unkept:
             assert_allclose(sites.pseudo_rows().y, host.pseudo_rows().y, rtol=1e-4)
-
-
-class Unkept(Afresh):
-    def sum(self, function):
-        return self.local.sum(function)
 
 
 def test_the_fixed_point_does_not_depend_on_the_first_sites():
@@ -286,11 +287,15 @@ def test_learning_raises_the_energy_and_finds_the_parameters(likelihood, y, name
     assert energies[-1] > energies[0] + 0.5 * gains[0] > energies[0]
     assert gains[-1] < 0.01
     assert_allclose(getattr(sites.likelihood, name), value, rtol=0.3)
-    fitted = sites.likelihood.offset + sites.likelihood.unit * propagated_mean(sites, prior, y)
-    assert np.corrcoef(fitted, F)[0, 1] > 0.9
-
-
-def propagated_mean(sites, prior, y):
     local = Propagation(sites.likelihood, EXACT, chunked(y * 1.0, "one", X=MANY), 1e-3)
     local.settle(prior)
-    return local.cavities().mean[:, 0]
+    assert np.corrcoef(local.cavities().mean[:, 0], F)[0, 1] > 0.9
+
+
+def test_a_parameter_that_has_run_to_its_bound_comes_back():
+    sites = on_many_rows(StudentT(), F + np.random.default_rng(0).normal(0, 0.2, 200), "one", 1.0)
+    sites.likelihood.scale = sites.likelihood.learned["scale"][0]
+    for _ in range(6):
+        sites.settle(prior_of(Matern(1.5, nu=2.5), Z[:0]))
+        sites.learn()
+    assert_allclose(sites.likelihood.scale, 0.2, rtol=0.3)

@@ -46,6 +46,10 @@ class Move(NamedTuple):
     #: The newest sweeps that overshot, and are left out.
     undone: int = 0
 
+    def unmixed(self) -> Move:
+        """The same step from the newest sweep alone."""
+        return self._replace(shares=np.ones(1))
+
 
 class Trail:
     """The last few sweeps, for one piece of what is swept."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -52,6 +52,11 @@ class Posterior:
         value = sums.value + 0.5 * ((half * half).sum() - sums.r.shape[1] * log_det)
         m = backend.solve_lower(LA, half, transpose=True)
         return cls(prior, sums, backend.invert_lower(LA), m, float(value))
+
+    def plus(self, term: float) -> Posterior:
+        """The same posterior, with a term added to the objective."""
+        sums = self.sums._replace(value=self.sums.value + term)
+        return replace(self, sums=sums, value=self.value + term)
 
     def A_inv(self) -> Array:
         """The full posterior covariance."""

@@ -113,7 +113,7 @@ class Sites:
     def pseudo_observations(self) -> tuple[HostArray, HostArray]:
         """ỹ and S."""
         tau, nu = self.natural
-        return nu / tau, 1.0 / np.minimum(tau, self._most_precision)
+        return nu / tau, 1.0 / tau
 
     def blocks(self) -> SiteBlocks:
         """The matrices of the pseudo-observations as they stand."""
@@ -128,11 +128,11 @@ class Sites:
         self, mean: HostArray, v: HostArray, a: float, near: HostArray | None
     ) -> tuple[Tilted, HostArray]:
         """ℓ under these cavities, and the sites that have its slope and curvature."""
-        flat = (values.ravel() for values in (self.y, self.weight, mean, v))
+        y, weight, site = self.y.ravel(), self.weight.ravel(), None
+        if near is not None:
+            site = near.reshape(2, -1)
         with np.errstate(all="ignore"):
-            found = self.model.likelihood.tilt(
-                *flat, a, near if near is None else near.reshape(2, -1)
-            )
+            found = self.model.likelihood.tilt(y, weight, mean.ravel(), v.ravel(), a, site)
             tilted = Tilted(*(values.reshape(mean.shape) for values in found))
             least = _LEAST_PRECISION + np.abs(tilted.slope) / _FARTHEST
             tau = np.maximum(tilted.precision, least)
@@ -151,7 +151,7 @@ class Sites:
         self.cavities = Cavities.of(self.blocks(), posterior)
         mean, v = self.cavities.mean[..., 0], self.cavities.variance
         tilted, new = self._match(mean, v, a, old)
-        y, S = self.pseudo_observations()
+        y, S = self.pseudo_observations()[0], self.backend.to_host(self.blocks().S)
         pseudo = gaussian_tilt(y - mean, 1.0 / S, v, a)
         self.correction = float((tilted.value - pseudo.value + 0.5 * np.log(2 * math.pi * S)).sum())
 
@@ -164,7 +164,7 @@ class Sites:
     def move(self, move: Move) -> None:
         """Move the sites. One that the mixture would all but erase takes a plain step."""
         mixed = self._trail.after(move)
-        plain = self._trail.after(move._replace(shares=np.ones(1)))
+        plain = self._trail.after(move.unmixed())
         self.natural = np.where(mixed[0] >= _LEAST_MIXED * plain[0], mixed, plain)
 
     def settle(self, posterior: Posterior | None, tolerance: float) -> bool:

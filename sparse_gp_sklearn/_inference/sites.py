@@ -18,11 +18,12 @@ from .._execution.chunks import Chunk, Chunked, LocalChunks, Result, Rows
 from .._likelihood.base import Likelihood
 from .._likelihood.learning import Evidence, learn
 from .cavities import Cavities
-from .mixing import Move, Trail, sweep
+from .mixing import Move, sweep
 from .objective import EXACT, Approximation, Derivatives, Evaluated, Shared, differentiate
 from .posterior import Posterior, Sums
 from .prior import Prior
 from .site_blocks import Model, Sites, gaussian_rows
+from .sweep_sums import sweep_sums
 
 #: Sites that are derived from a posterior settle this much further than the posterior must.
 _INNER = 0.01
@@ -38,19 +39,14 @@ class _Settled(NamedTuple):
     unsettled: int
 
 
-class _Start(NamedTuple):
-    sums: Sums
-    size: int
-
-
-def _begin(model: Model, guess: Posterior | None, sites: Sites) -> _Start:
+def _begin(model: Model, guess: Posterior | None, sites: Sites) -> Sums:
     sites.begin(model, guess)
-    return _Start(sites.blocks().sums(), sites.y.size)
+    return _sums(sites)
 
 
 def _move(move: Move, sites: Sites) -> Sums:
     sites.move(move)
-    return sites.blocks().sums()
+    return _sums(sites)
 
 
 def _sums(sites: Sites) -> Sums:
@@ -96,13 +92,6 @@ def _pseudo_rows(sites: Sites) -> tuple[HostArray, ...]:
     return sites.backend.to_host(sites.rows.X), *sites.pseudo_observations()
 
 
-def _with_correction(posterior: Posterior, correction: float) -> Posterior:
-    sums = posterior.sums._replace(value=posterior.sums.value + correction)
-    return Posterior(
-        posterior.prior, sums, posterior.LA_inv, posterior.m, posterior.value + correction
-    )
-
-
 class Propagation:
     """Sites that follow one prior after another, to a tolerance in nats.
 
@@ -126,7 +115,7 @@ class Propagation:
         chunks = data.chunks if isinstance(data, LocalChunks) else ()
         self._sites = {chunk: Sites(chunk.rows) for chunk in chunks}
         self._size = sum(map(_size, chunks)) or data.sum(_size)
-        #: For data that keeps no sites: what the last ones were derived from.
+        #: The last sweeps' model, and the posterior from which sites that are not kept follow.
         self._source: tuple[Model, Posterior | None]
 
     def settle(self, prior: Prior) -> Posterior:
@@ -134,9 +123,9 @@ class Propagation:
         with self._undone_on_failure():
             if not len(prior.Z):
                 sums, correction = self._sweep_blocks(prior, _sums)
-                return _with_correction(Posterior.build(prior, sums), correction)
+                return Posterior.build(prior, sums).plus(correction)
             model = Model(self.likelihood, self.approximation, prior)
-            first = Posterior.build(prior, self._sum(partial(_begin, model, self.guess)).sums)
+            first = Posterior.build(prior, self._sum(partial(_begin, model, self.guess)))
             return self._sweep_sites(first) if self._sites else self._sweep_sums(model, first)
 
     def evaluate(self, prior: Prior) -> Evaluated:
@@ -161,7 +150,8 @@ class Propagation:
             return 0.0
         stride = -(-self._size // _LEARNING_ROWS)
         fields = np.hstack(self._sum_settled(partial(_evidence, stride)))
-        evidence = Evidence(*fields[:4], self._source[0].approximation.power, fields[4:])
+        (y, weight, mean, variance), power = fields[:4], self._source[0].approximation.power
+        evidence = Evidence(y, weight, mean, variance, power, fields[4:])
         self.likelihood, gain = learn(self.likelihood, evidence)
         return gain * self._size / len(evidence.y)
 
@@ -239,44 +229,21 @@ class Propagation:
             posterior = Posterior.build(posterior.prior, self._sum(partial(_move, move)))
 
         self.settled = sweep(measure, move, self.tolerance)
-        return _with_correction(posterior, sum(sites.correction for sites in self._sites.values()))
+        return posterior.plus(sum(sites.correction for sites in self._sites.values()))
 
-    def _sweep_sums(self, model: Model, old: Posterior) -> Posterior:
+    def _sweep_sums(self, model: Model, first: Posterior) -> Posterior:
         """The sums move, and each pass derives the sites from them."""
-        prior, backend, trail = model.prior, model.prior.backend, Trail()
-        new, found = old, _Settled(old.sums, 0.0, 0)
+        last = _Settled(first.sums, 0.0, 0)
 
-        def measure() -> HostArray:
-            nonlocal new, found
-            self._source = model, old
-            found = self._sum_alone(_INNER * self.tolerance, _sums)
-            new = Posterior.build(prior, found.result)
-            before, after = _packed(old), _packed(new)
-            return trail.record(before, after, _change(old, new, after - before))
+        def update(posterior: Posterior) -> Any:
+            nonlocal last
+            self._source = model, posterior
+            last = self._sum_alone(_INNER * self.tolerance, _sums)
+            return last.result
 
-        def move(move: Move) -> None:
-            nonlocal old
-            packed = trail.after(move)
-            if np.linalg.eigvalsh(packed[:, 1:])[0] < -0.5:
-                packed = trail.after(move._replace(shares=np.ones(1)))
-            parts = map(backend.asarray, (packed[:, 1:].copy(), packed[:, :1].copy()))
-            old = Posterior.build(prior, Sums(*parts, old.sums.value))
-
-        self.settled = sweep(measure, move, self.tolerance) and not found.unsettled
-        self.guess = _with_correction(new, found.correction)
-        return self.guess
-
-
-def _packed(posterior: Posterior) -> HostArray:
-    backend, (precision, r, _) = posterior.prior.backend, posterior.sums
-    return np.hstack([backend.to_host(r), backend.to_host(backend.mirror(precision + 0.0))])
-
-
-def _change(old: Posterior, new: Posterior, difference: HostArray) -> HostArray:
-    """A matrix whose squared length is about the divergence between the two posteriors."""
-    LA_inv, m = map(new.prior.backend.to_host, (new.LA_inv, old.m))
-    d_r, d_A = np.hsplit(LA_inv @ difference, [1])
-    return np.hstack([(d_r - d_A @ m) * 0.5**0.5, 0.5 * d_A @ LA_inv.T])
+        posterior, settled = sweep_sums(first, update, self.tolerance)
+        self.guess, self.settled = posterior, settled and not last.unsettled
+        return posterior.plus(last.correction)
 
 
 def derived_rows(

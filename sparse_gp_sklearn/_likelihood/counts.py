@@ -22,8 +22,8 @@ _MOST_EXPONENT = 100.0
 _LEAST_VARIANCE = 0.1
 #: For the smoother of the two integrals that give a probability: five digits or more.
 _NODES = 16
-#: Counts share their thresholds, once scaled, within this difference of logarithms.
-_SHARED = 1e-3
+#: Thresholds are interpolated between counts whose logarithms differ by this, to four digits.
+_SPACING = 0.03
 
 
 def _expm1(x: HostArray) -> HostArray:
@@ -195,9 +195,15 @@ class _Count(Marginal[_Counts]):
         out[rows] = weights @ given.cdf(y[rows], centre[rows] + spread[rows] * x[:, None])
 
         rows = np.flatnonzero(wide & (y >= 0))
-        shared, which = np.unique(np.round(log_count[rows] / _SHARED), return_inverse=True)
-        counts = np.round(np.expm1(shared * _SHARED))
-        thresholds = given._threshold(counts, ndtr(x)[:, None]) - np.log1p(counts)
-        distance = thresholds[:, which] + (log_count - centre)[rows]
+        distance = self._thresholds(log_count[rows], ndtr(x)[:, None]) - centre[rows]
         out[rows] = weights @ ndtr(distance / spread[rows])
         return out
+
+    def _thresholds(self, log_count: HostArray, level: HostArray) -> HostArray:
+        """A row for each level. Small counts lie on the lattice, and are exact."""
+        cells, which = np.unique(log_count // _SPACING, return_inverse=True)
+        low = np.ceil(np.expm1(cells * _SPACING))
+        high = np.maximum(np.ceil(np.expm1((cells + 1.0) * _SPACING)), low + 1.0)
+        first, last = (self.likelihood._threshold(count, level) for count in (low, high))
+        slope = (last - first) / (np.log1p(high) - np.log1p(low))
+        return np.asarray((first - slope * np.log1p(low))[:, which] + slope[:, which] * log_count)

@@ -15,6 +15,8 @@ from .base import Likelihood
 _DIFFERENCE = 1e-4
 #: The cavities move once the parameters have, so more digits or steps would be wasted.
 _TOLERANCE, _MOST_STEPS = 1e-7, 20
+#: The search starts this near the middle of the log bounds: far out, all is too flat to return.
+_REACH = 2.5
 
 
 class Evidence(NamedTuple):
@@ -34,18 +36,21 @@ def learn(likelihood: Likelihood, evidence: Evidence) -> tuple[Likelihood, float
 
     def at(logs: HostArray) -> Likelihood:
         moved = copy(likelihood)
-        vars(moved).update(zip(names, np.exp(logs).tolist(), strict=True))
+        for name, log in zip(names, logs, strict=True):
+            setattr(moved, name, float(np.exp(log)))
         return moved
 
     def loss(logs: HostArray) -> float:
         return float(before - at(logs).tilt(*evidence).value.sum() / total)
 
     before = likelihood.tilt(*evidence).value.sum() / total
+    bounds = np.log(list(likelihood.learned.values()))
+    middle, present = bounds.mean(axis=1), np.log([getattr(likelihood, name) for name in names])
     found = minimize(
         loss,
-        np.log([getattr(likelihood, name) for name in names]),
+        present.clip(middle - _REACH, middle + _REACH),
         method="L-BFGS-B",
-        bounds=np.log(list(likelihood.learned.values())),
+        bounds=bounds,
         options={"eps": _DIFFERENCE, "ftol": _TOLERANCE, "maxiter": _MOST_STEPS},
     )
     return (at(found.x), float(-found.fun * total)) if found.fun < 0 else (likelihood, 0.0)

@@ -168,7 +168,7 @@ class _Mixture(Marginal[StudentT]):
         total = np.full(len(y), -np.inf)
         for log_weight, std in self._components(z, spread / scale):
             total = np.logaddexp(total, log_weight - 0.5 * (z / std) ** 2 - np.log(std))
-        return total - math.log(scale * math.sqrt(2 * math.pi))
+        return np.asarray(total - math.log(scale * math.sqrt(2 * math.pi)))
 
     def _quantile(self, level: HostArray, centre: HostArray, spread: HostArray) -> HostArray:
         df, scale = self.likelihood._values

@@ -67,7 +67,7 @@ def _moments(x: HostArray, L: HostArray, a: float) -> HostArray:
     mean = np.einsum("ij,ij->j", p, x) / mass
     variance = np.einsum("ij,ij->j", p, (x - mean) ** 2) / mass
     value = top + np.log(mass * (x[1] - x[0]) / np.sqrt(2 * np.pi))
-    return np.stack([value, mean, 1.0 / variance - 1.0]) / a
+    return np.asarray(np.stack([value, mean, 1.0 / variance - 1.0]) / a)
 
 
 def _gentle_moments(x: HostArray, L: HostArray, a: float) -> HostArray:
