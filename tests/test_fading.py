@@ -169,6 +169,11 @@ def test_projections_are_kept_within_a_budget_and_never_pickled(monkeypatch):
     assert second._projections.kept is not None
 
 
+def test_a_set_that_rounding_makes_indefinite_is_still_solved():
+    A, b = np.ones((2, 30, 30)) - 1e-15 * np.eye(30), np.ones((2, 30))
+    assert_allclose(NUMPY.shifted_solve(A, 0 * b, b, b).sum(axis=1), 1)
+
+
 def test_fading_costs_no_accuracy():
     rows, values = surface(2000, noise=0.3)
     queries, truth = surface(1000, seed=1, noise=0.0)

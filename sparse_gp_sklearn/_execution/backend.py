@@ -118,6 +118,11 @@ class Backend(ABC):
             "function, such as a sum or product of scikit-learn's RBF, Matern and DotProduct."
         )
 
+    def shifted_solve(self, A: Array, shift: Array, scale: Array, b: Array) -> Array:
+        """``(A + diag(shift))⁻¹ b`` for a stack with one vector each, and jitter as above."""
+        L = self.shifted_cholesky(A, shift, scale)
+        return self.solve_lower(L, self.solve_lower(L, b[..., None]), transpose=True)[..., 0]
+
     def log_determinant(self, L: Array) -> Array:
         """``log det (L Lᵀ)``, summed over the batch."""
         return 2.0 * self.xp.sum(self.xp.log(self.diagonal(L)))

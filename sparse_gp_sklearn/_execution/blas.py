@@ -61,6 +61,10 @@ _MATRICES: dict[str, Callable[..., list[Any]]] = {
     ],
     "dtrmm": _triangular,
     "dtrsm": _triangular,
+    "dposv": lambda half, n, k, A, lda, B, ldb, info: [
+        _matrix(A, n, n, lda),
+        _matrix(B, n, k, ldb),
+    ],
     "dpotrf": _square,
     "dpotri": _square,
     "dtrtri": lambda half, unit, *others: _square(half, *others),

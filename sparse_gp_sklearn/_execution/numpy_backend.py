@@ -99,6 +99,16 @@ class NumpyBackend(Backend):
             call("dtrsm", b"R", b"U", b"T" if transpose else b"N", b"N", k, n, 1.0, L, n, out, k)
         return out
 
+    def shifted_solve(self, A: Array, shift: Array, scale: Array, b: Array) -> Array:
+        # In reverse order Fortran sees a lower triangle, which it factorises a third faster.
+        out, x, n = A[:, ::-1, ::-1].copy(), b[:, None, ::-1].copy(), b.shape[-1]
+        self.diagonal(out)[...] += shift[:, ::-1]
+        try:
+            call("dposv", b"L", n, 1, out, n, x, n, INFO)
+        except np.linalg.LinAlgError:
+            return super().shifted_solve(A, shift, scale, b)
+        return x[:, 0, ::-1].copy()
+
     def times_lower(self, out: Array, L: Array, transpose: bool = False) -> Array:
         rows, m = _flat(out), len(L)
         if len(rows) == 1:  # trmm would repack all of L for this one row

@@ -96,10 +96,6 @@ class OwnMoments:
         E = extra_noise(presence, S, shared.unexplained.take(places))
         return S + E, E, variance
 
-    def _solve(self, D: Array, S: Array, variance: Array, d: Array) -> Array:
-        L, solve = self.backend.shifted_cholesky(D, S, variance), self.backend.solve_lower
-        return solve(L, solve(L, d[..., None]), transpose=True)[..., 0]
-
     def _apart(self, stack: Round, X: Array, v: Array) -> _Sums:
         """Each query joins its set as a last row, so one kernel call gives all that it needs."""
         backend, shared = self.backend, stack.shared
@@ -108,7 +104,7 @@ class OwnMoments:
         points[:, -1], V[:, -1] = X, v
         D = self.prior.residual(points, V)
         (S, E, variance), d = self._noise(stack), D[:, -1, :-1]
-        w = self._solve(D[:, :-1, :-1], S, variance, d)
+        w = backend.shifted_solve(D[:, :-1, :-1], S, variance, d)
         mean = w[:, None] @ shared.residual[places[:, :-1]]
         Vw = (w[:, None] @ V[:, :-1])[:, 0] if self.with_variance else v
         return _Sums(mean[:, 0], backend.dot(w, d + E * w), Vw)
@@ -123,7 +119,7 @@ class OwnMoments:
         (S, E, variance), d, w = self._noise(patch), cross.take(flat), backend.zeros(n, k)
         for span in spans(n, _GATHER_CHUNKS * backend.chunk_elements // k**2):
             D = residual.at(patch.places[span])
-            w[span] = self._solve(D, S[span], variance[span], d[span])
+            w[span] = backend.shifted_solve(D, S[span], variance[span], d[span])
         W = backend.zeros(n, len(used))
         W.reshape(-1)[flat] = w
         Vw = W @ near.V if self.with_variance else v
