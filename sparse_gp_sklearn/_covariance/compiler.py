@@ -15,6 +15,7 @@ from .general import General, GeneralNoise, white_part
 from .nodes import Leaf, Linear, Node, One, Parameter, Power, Scaled, constant, plus, times
 from .periodic import Cyclic
 from .radial import Matern, Quadratic, SquaredExponential
+from .table_kernel import TableKernel
 
 #: An unknown kernel's two diagonals differ by less than this share when it holds no noise.
 _ROUNDING = 1e-13
@@ -107,6 +108,10 @@ class _Compiler:
         if kind is sk.RationalQuadratic:
             alpha = self.parameter(kernel, "alpha", Role.OTHER)
             return Quadratic(columns, self.parameter(kernel, "length_scale", Role.LENGTH), alpha)
+        if kind is TableKernel:
+            roughness = self.parameter(kernel, "roughness", Role.OTHER, 3)
+            share = self.parameter(kernel, "share", Role.OTHER, np.size(kernel.share))
+            return TableKernel.leaf(kernel, columns, roughness, share)
         if kind is sk.DotProduct:
             return Linear(columns, self.parameter(kernel, "sigma_0", Role.OTHER))
         if kind is sk.ExpSineSquared and d > 1:

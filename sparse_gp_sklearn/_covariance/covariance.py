@@ -12,7 +12,10 @@ from .._execution.backend import Array, HostArray, backend_of
 from .._execution.chunks import spans
 from .nodes import Arguments, Evaluation, Leaf, Node
 from .radial import Radial, SquaredExponential
+from .table import Table
 
+#: Rows that are embedded at a time, so that their features stay in cache.
+_EMBEDDED = 2048
 #: A triangle is evaluated in strips of rows: more of them skip more, but each has an overhead.
 _STRIP = 40
 _MOST_STRIPS = 8
@@ -53,7 +56,14 @@ class Covariance:
     @property
     def matrices_held(self) -> int:
         """About how many matrices of its own size an evaluation keeps alive."""
-        return 1 + sum(1 if isinstance(leaf, SquaredExponential) else 2 for leaf in self.leaves)
+        held = {SquaredExponential: 1, Table: 6}
+        return 1 + sum(held.get(type(leaf), 2) for leaf in self.leaves)
+
+    @property
+    def table(self) -> Table | None:
+        """The table kernel, if there is one on all the columns."""
+        whole = (leaf for leaf in self.leaves if len(leaf.columns) == len(self.spread))
+        return next((leaf for leaf in whole if isinstance(leaf, Table)), None)
 
     @property
     def radial_leaves(self) -> list[Radial]:
@@ -62,6 +72,8 @@ class Covariance:
 
     def metric(self) -> HostArray:
         """One scale a column: its shortest length scale, or else its spread."""
+        if self.table:
+            return self.table.length_scales(self.theta)
         scale = np.full(len(self.spread), np.inf)
         for leaf in self.radial_leaves:
             scale[leaf.columns] = np.minimum(
@@ -71,7 +83,9 @@ class Covariance:
 
     def embed(self, X: HostArray) -> HostArray:
         """Rows as points whose Euclidean distances are the ones that matter to the kernel."""
-        return np.asarray(X / self.metric())
+        if not (table := self.table):
+            return np.asarray(X / self.metric())
+        return np.vstack([table.embed(X[span], self.theta) for span in spans(len(X), _EMBEDDED)])
 
     def _evaluate(self, node: Node, X: Array, Z: Array | None, inputs: bool) -> Evaluation:
         at = Arguments(backend_of(X), self.theta, X, Z, inputs)

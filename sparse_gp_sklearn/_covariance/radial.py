@@ -15,7 +15,7 @@ from .nodes import Arguments, Evaluation, Leaf, Parameter
 #: A squared distance under this share of the squared norms has lost four digits to cancellation.
 _CANCELLED = 1e-4
 #: Decay stops at exp(-230) = 1e-100, because subnormal numbers are very slow to multiply.
-_MOST_DECAY = 230.0
+MOST_DECAY = 230.0
 
 
 class Distances:
@@ -122,7 +122,7 @@ class Radial(Leaf):
 
 def decay(backend: Backend, x: Array, capped: bool = False) -> Array:
     """``exp(−x)``. Unless ``x`` is capped already, it is capped in place."""
-    out = -(x if capped else backend.xp.clip(x, None, _MOST_DECAY, out=x))
+    out = -(x if capped else backend.xp.clip(x, None, MOST_DECAY, out=x))
     return backend.xp.exp(out, out=out)
 
 
@@ -132,11 +132,11 @@ class SquaredExponential(Radial):
     stretch = 0.5
 
     def profile(self, at: Arguments, distances: Distances) -> Profile:
-        if distances.bound() <= _MOST_DECAY:  # K is then exact to 1e-13 with no further care
+        if distances.bound() <= MOST_DECAY:  # K is then exact to 1e-13 with no further care
             K = distances.expanded(-1.0)
             at.backend.xp.exp(K, out=K)
         else:
-            K = decay(at.backend, distances.squared(_MOST_DECAY), capped=True)
+            K = decay(at.backend, distances.squared(MOST_DECAY), capped=True)
         return Profile(K, lambda: K, 2.0)
 
 
@@ -172,7 +172,7 @@ class Matern(Radial):
 
     def profile(self, at: Arguments, distances: Distances) -> Profile:
         backend, nu, xp = at.backend, self.nu, at.backend.xp
-        s = distances.squared(min(_MOST_DECAY + nu, 700.0) ** 2)
+        s = distances.squared(min(MOST_DECAY + nu, 700.0) ** 2)
         r = xp.sqrt(s) if nu > 2 else xp.sqrt(s, out=s)
 
         def bessel(nu: float, order: float) -> Array:

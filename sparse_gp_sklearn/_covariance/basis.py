@@ -1,0 +1,256 @@
+"""The fixed features through which the table kernel reads a row. Host arrays in and out.
+
+A column is described by a plain dict, whose keys switch its *terms* on:
+
+========== ======================================================================================
+``unit``   (centre, spread) of a number. The column is a coordinate of the distance.
+``line``   (low, high, gain), in spreads: a straight effect, which is flat beyond those ends.
+``knots``  Quantiles, in spreads: a piecewise-linear effect. With ``rank``, also a coordinate.
+``gaps``   Rows with a gap get an effect and a coordinate of their own.
+``cycles`` (period, harmonics) pairs, each of which is an effect and a circle of coordinates.
+``step``   Each value has an effect of its own, which fades out over this distance.
+``yearly`` Each day of the calendar has an effect of its own.
+``levels`` The number of levels of a category. Each has an effect, and all lie equally far apart.
+``means``  One number for each level, as a coordinate.
+========== ======================================================================================
+
+A column with neither ``unit`` nor ``levels`` is ignored.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from .._execution.backend import HostArray
+from .._geometry import GAP
+
+Column: TypeAlias = dict[str, Any]
+
+#: Up to this many levels, one indicator for each costs less than comparing codes.
+_INDICATED_LEVELS = 12
+#: In spreads or days. Farther values are as good as infinite, and would overflow when squared.
+_FAR = 1e15
+
+
+class Term(NamedTuple):
+    """A part of the kernel with one weight."""
+
+    column: int
+    kind: str
+    #: Whether it is added to the kernel. If not, it is added to the squared distance.
+    additive: bool
+    period: float = 0.0
+
+
+class Side(NamedTuple):
+    """Features along the last axis. Those of one term are adjacent."""
+
+    values: HostArray
+    #: The term of each feature.
+    terms: HostArray
+    #: The slope of each in its term's column, on request.
+    slopes: HostArray | None = None
+
+
+class Expanded(NamedTuple):
+    """Rows as the kernel sees them."""
+
+    coordinates: Side
+    effects: Side
+    #: Two rows match in one of these as far as it differs by less than one.
+    codes: Side
+    #: Where a number is missing.
+    gaps: HostArray
+
+
+def _calendar_day(days: HostArray) -> HostArray:
+    """The place in the year, on which a date falls alike in leap years and others."""
+    whole = np.floor(np.clip(days, -1e6, 1e6))
+    date = whole.astype("datetime64[D]")
+    month = date.astype("datetime64[M]")
+    return np.asarray(32.0 * (month.astype(int) % 12) + (date - month).astype(int))
+
+
+class Basis:
+    """The terms of some columns, and their features."""
+
+    def __init__(self, columns: Sequence[Column]) -> None:
+        self.columns = columns
+        self.terms: list[Term] = []
+        self.centre, self.spread = np.array([c.get("unit", (0.0, 1.0)) for c in columns]).T
+        self.levels = np.array([c.get("levels", 0) for c in columns])
+        self.is_number = np.array(["unit" in c for c in columns])
+        every = list(enumerate(columns))
+
+        def having(key: str) -> list[int]:
+            return [c for c, column in every if column.get(key)]
+
+        def add(kind: str, which: Sequence[int], additive: bool, widths: Any = 1) -> HostArray:
+            self.terms.extend(Term(c, kind, additive) for c in which)
+            widths = np.asarray(widths, dtype=int)
+            return np.repeat(np.arange(len(self.terms) - len(which), len(self.terms)), widths)
+
+        self._numbers, self._gapped, self._meaned = having("unit"), having("gaps"), having("means")
+        lined, curved, ranked = having("line"), having("knots"), having("rank")
+        few = [c for c in having("levels") if self.levels[c] <= _INDICATED_LEVELS]
+        self._many = [c for c in having("levels") if c not in few]
+        self._stepped, self._yearly = having("step"), having("yearly")
+        self._build_ramps(lined, curved, ranked)
+        # One more indicator stands for any level that is not known.
+        slots = [(c, level) for c in few for level in range(self.levels[c] + 1)]
+        self._slot_column, self._slot_level = np.array(slots, dtype=int).reshape(-1, 2).T
+        cycles = [(c, *cycle) for c in having("cycles") for cycle in columns[c]["cycles"]]
+        self._build_waves(cycles)
+
+        def add_cycles(additive: bool, widths: Any) -> HostArray:
+            terms = add("cycle", [c for c, _, _ in cycles], additive, widths)
+            for term, (_, period, _) in zip(np.unique(terms), cycles, strict=True):
+                self.terms[term] = self.terms[term]._replace(period=period)
+            return terms
+
+        self._coordinate_terms = np.concatenate(
+            [
+                add("value", self._numbers, False),
+                add("rank", ranked, False),
+                add("gap", self._gapped, False),
+                add("level", few, False, self.levels[few] + 1),
+                add_cycles(False, 2),
+                add("mean", self._meaned, False),
+            ]
+        )
+        #: The terms that add to the distance where the first codes differ.
+        self.apart = add("level", self._many, False)
+        self._effect_terms = np.concatenate(
+            [
+                add("line", lined, True),
+                add("curve", curved, True, [len(columns[c]["knots"]) - 1 for c in curved]),
+                add("gap", self._gapped, True),
+                add("level", few, True, self.levels[few] + 1),
+                add_cycles(True, [2 * count for _, _, count in cycles]),
+                add("constant", [-1], True),
+            ]
+        )
+        self._code_terms = np.concatenate(
+            [
+                add("level", self._many, True),
+                add("value", self._stepped, True),
+                add("day", self._yearly, True),
+            ]
+        )
+        #: The column of each term, or -1.
+        self.source = np.array([term.column for term in self.terms])
+        self.additive = np.array([term.additive for term in self.terms])
+
+    def _build_ramps(self, lined: list[int], curved: list[int], ranked: list[int]) -> None:
+        """A ramp is ``(clip(z, low, high) − middle) × gain``. Each term has a variance near one."""
+        ramps = [(c, *self.columns[c]["line"], 0.0) for c in lined]
+        self._ranks = []
+        for c in curved:
+            knots = np.array(self.columns[c]["knots"])
+            count, widths = len(knots) - 1, np.diff(knots)
+            middles = knots[1:] - widths * (np.arange(count) + 0.5) / count
+            if c in ranked:
+                self._ranks.append(slice(len(ramps), len(ramps) + count))
+            gains = math.sqrt(6.0 / count) / widths
+            ramps.extend(zip([c] * count, knots[:-1], knots[1:], gains, middles, strict=True))
+        source, self._low, self._high, self._gain, self._middle = np.reshape(ramps, (-1, 5)).T.copy()
+        self._ramp_column = source.astype(int)
+        self._to_ranks = np.zeros((len(ramps), len(ranked)))
+        for rank, span in enumerate(self._ranks):
+            self._to_ranks[span, rank] = math.sqrt(2.0 / (span.stop - span.start))
+
+    def _build_waves(self, cycles: list[tuple[int, float, int]]) -> None:
+        """Harmonics weaken with their number, as those of a rough periodic function do."""
+        waves = [
+            (c, 2.0 * math.pi * k / period, phase, 1.0 / k, k == 1)
+            for c, period, count in cycles
+            for k in range(1, count + 1)
+            for phase in (0.0, 0.5 * math.pi)
+        ]
+        source, self._rate, self._phase, self._height, first = np.reshape(waves, (-1, 5)).T.copy()
+        self._wave_column, self._circles = source.astype(int), first > 0
+
+    def expand(self, X: HostArray, with_slopes: bool = False, only_distance: bool = False) -> Expanded:
+        """The features of rows of any batch shape. ``only_distance`` leaves out the effects."""
+        gaps = X == GAP
+        if gaps.any():
+            X = np.where(gaps, self.centre, X)
+        z = np.clip((X - self.centre) / self.spread, -_FAR, _FAR)
+        level = np.rint(z)
+        level = np.where((level < 0) | (level > self.levels), self.levels, level)
+        under_ramps = z[..., self._ramp_column]
+        ramps = np.clip(under_ramps, self._low, self._high)
+        ramps -= self._middle
+        ramps *= self._gain
+        slots = (level[..., self._slot_column] == self._slot_level) * math.sqrt(0.5)
+        angles = np.clip(X[..., self._wave_column], -_FAR, _FAR) * self._rate + self._phase
+        heights = self._height * ~gaps[..., self._wave_column]
+        waves, marks = np.sin(angles) * heights, gaps[..., self._gapped] * 1.0
+
+        def each(which: list[int], value: Callable[[int], HostArray]) -> list[HostArray]:
+            return [value(c)[..., None] for c in which]
+
+        means = each(
+            self._meaned,
+            lambda c: np.take((*self.columns[c]["means"], 0.0), level[..., c].astype(int), mode="clip"),
+        )
+        coordinates = [z[..., self._numbers], ramps @ self._to_ranks, marks, slots]
+        coordinates += [waves[..., self._circles], *means]
+        effects = [ramps, marks, slots, waves, np.ones((*X.shape[:-1], 1))]
+        if only_distance:
+            effects = [marks[..., :0]]
+        steps = np.array([self.columns[c]["step"] for c in self._stepped])
+        codes = [np.rint(z[..., self._many]), z[..., self._stepped] / steps]
+        codes += each(self._yearly, lambda c: _calendar_day(X[..., c]))
+        sides = [
+            Side(np.concatenate(parts, axis=-1), terms)
+            for parts, terms in (
+                (coordinates, self._coordinate_terms),
+                (effects, self._effect_terms),
+                (codes, self._code_terms),
+            )
+        ]
+        sides[2].values[gaps[..., self.source[self._code_terms]]] = -_FAR
+        if with_slopes:
+            # On a knot, the average of the slopes on both sides.
+            inside = np.sign(under_ramps - self._low) + np.sign(self._high - under_ramps)
+            of_ramps = 0.5 * inside * self._gain
+            of_waves = np.cos(angles) * heights * self._rate * self.spread[self._wave_column]
+            known = (
+                {0: 1.0, 1: of_ramps @ self._to_ranks, 4: of_waves[..., self._circles]},
+                {0: of_ramps, 3: of_waves},
+                {1: 1.0 / steps},
+            )
+            for i, parts in enumerate((coordinates, effects, codes)):
+                slopes = [known[i].get(j, 0.0) + np.zeros(part.shape) for j, part in enumerate(parts)]
+                source = self.source[sides[i].terms]
+                scale = ~gaps[..., source] / self.spread[source]
+                sides[i] = sides[i]._replace(slopes=np.concatenate(slopes, axis=-1) * scale)
+        return Expanded(sides[0], sides[1], sides[2], gaps)
+
+    def allowing(self, rows: Expanded, missing: HostArray) -> Expanded:
+        """Rows with a further feature for each term of some columns that had no gaps in training.
+
+        A gap there lies a typical distance from every value, which widens its prediction.
+        """
+        unexpected = missing & self.is_number
+        unexpected[self._gapped] = False
+
+        def widened(side: Side) -> Side:
+            terms = np.unique(side.terms)
+            terms = terms[unexpected[self.source[terms]] & (self.source[terms] >= 0)]
+            marks = rows.gaps[..., self.source[terms]] * 1.0
+            order = np.argsort(every := np.append(side.terms, terms), kind="stable")
+            values = np.concatenate([side.values, marks], axis=-1)[..., order]
+            if side.slopes is None:
+                return Side(values, every[order])
+            slopes = np.concatenate([side.slopes, 0.0 * marks], axis=-1)[..., order]
+            return Side(values, every[order], slopes)
+
+        if not unexpected.any():
+            return rows
+        return rows._replace(coordinates=widened(rows.coordinates), effects=widened(rows.effects))
