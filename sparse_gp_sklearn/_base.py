@@ -1,81 +1,208 @@
-"""What the estimators share around a call: the engine, all-or-nothing fits and warnings."""
+"""What the estimators share: the fit around their models, and the fitted attributes."""
 
 from __future__ import annotations
 
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import replace
+from functools import partial
+from inspect import signature
+from typing import Any, Self
 
-from sklearn.exceptions import ConvergenceWarning
-from sklearn.gaussian_process.kernels import Kernel
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.gaussian_process.kernels import CompoundKernel, Kernel
+from sklearn.utils import Tags, check_random_state
+from sklearn.utils.validation import check_is_fitted
 
+from ._calls import all_or_nothing, open_engine, warn_about
+from ._covariance.extra_kernels import with_positions
+from ._data.columns import Schema
+from ._data.shards import Source
 from ._execution.backend import HostArray
 from ._execution.chunks import Engine
-from ._execution.devices import DeviceUnavailableError, backend_for
-from ._execution.numpy_backend import NUMPY
-from ._execution.threads import Workers, open_workers
-from ._fitting.optimisers import Status
-from ._validation import check_jobs
+from ._inputs import Arguments, in_memory, is_dask, map_queries
+from ._model import stored
+from ._model.growing import resumed, trimmed
+from ._model.importance import importances
+from ._model.model import Model
+from ._progress import ProgressMixin, Report
+from ._search.fit import Fitted, fit_model
+from ._search.settings import Settings
+from ._validation import is_auto
 
 
-@contextmanager
-def open_engine(n_jobs: int | None, device: Any, fitted_on: str | None = None) -> Iterator[Engine]:
-    """The backend and threads for one call.
-
-    A model may be loaded on a machine that lacks the device it was ``fitted_on``. NumPy then
-    stands in for that device, and for no other.
-    """
-    check_jobs(n_jobs)
-    try:
-        backend = backend_for(device)
-    except (ImportError, DeviceUnavailableError):
-        if device != fitted_on:
-            raise
-        backend = NUMPY
-    if backend is NUMPY:
-        with open_workers(n_jobs) as workers:
-            yield Engine(backend, workers)
-    else:  # PyTorch spreads each operation itself, and one chunk at a time bounds its memory
-        yield Engine(backend, Workers())
+def _per_model(values: list[Any]) -> Any:
+    return values if len(values) > 1 else values[0]
 
 
-@contextmanager
-def all_or_nothing(estimator: object) -> Iterator[None]:
-    """Put an estimator's attributes back if the block fails or is interrupted."""
-    before = dict(vars(estimator))
-    try:
-        yield
-    except BaseException:
-        vars(estimator).clear()
-        vars(estimator).update(before)
-        raise
+class SparseGP(ProgressMixin, BaseEstimator, ABC):
+    """An estimator holds a model for each class, or for each group of targets."""
 
+    kernel: Kernel | None
+    max_iter: int
+    n_jobs: int | None
+    device: str | None
+    warm_start: bool
+    _models: list[Model]
+    _schema: Schema
 
-def start_key(estimator: Any, *own: Any) -> tuple[Any, ...]:
-    """What a warm start must have in common with the fit that it follows."""
-    kernel = estimator.kernel
-    if kernel is not None:  # anything but a kernel starts afresh, and is refused there
-        kernel = repr(sorted(kernel.get_params().items()) if isinstance(kernel, Kernel) else kernel)
-    return kernel, *own, estimator.n_features_in_
+    @abstractmethod
+    def _settings(self) -> Settings:
+        """The checked parameters."""
 
+    @abstractmethod
+    def _fit_models(self, fitter: Fitter, arguments: Arguments) -> list[Fitted]:
+        """Read the targets, and fit their models."""
 
-def warn_unless_converged(status: Status, max_iter: int) -> None:
-    """One warning for a fit whose search ended early."""
-    if status is Status.OUT_OF_ITERATIONS:
-        message = (
-            f"The search reached max_iter={max_iter} before converging. Raise max_iter or tol."
+    @abstractmethod
+    def _response(self, X: HostArray, engine: Engine) -> HostArray:
+        """The predictions whose changes measure a column's importance, in comparable units."""
+
+    def _fit(self, streaming: bool = False, **given: Any) -> Self:
+        settings = self._settings()
+        if is_dask(given["X"]) and is_auto(settings.prediction):
+            settings = replace(settings, prediction="inducing")
+        with (
+            all_or_nothing(self),
+            self._progress(given["X"], given["y"], given["sample_weight"]) as report,
+            open_engine(self.n_jobs, self.device) as engine,
+        ):
+            arguments = Arguments(self, settings, engine, **given)
+            known_noise = given.get("sample_noise") is not None
+            fitter = Fitter(settings, arguments.schema, engine, report, known_noise)
+            fits = self._fit_models(fitter, arguments)
+            self._schema, self._fitted_on = arguments.schema, self.device
+            self._publish([trimmed(fit.model, streaming) for fit in fits])
+            self._started_from, self._parameters = self._start_key(), self._parameter_key()
+            warn_about(fits, self.max_iter)
+        return self
+
+    def _start_key(self) -> tuple[Any, ...]:
+        """What a warm start must have in common with the fit that it follows."""
+        kernel = self.kernel
+        if kernel is not None:  # anything but a kernel starts afresh, and is refused there
+            kernel = repr(
+                sorted(kernel.get_params().items()) if isinstance(kernel, Kernel) else kernel
+            )
+        return kernel, self.n_features_in_
+
+    def _parameter_key(self) -> str:
+        return repr(sorted(self.get_params().items()))
+
+    def _earlier(self, fitter: Fitter) -> list[Model]:
+        """The models that a warm start continues from."""
+        if not (self.warm_start and getattr(self, "_started_from", None) == self._start_key()):
+            return []
+        same = getattr(self, "_parameters", None) == self._parameter_key()
+        fitter.resumes = same and self._schema == fitter.schema
+        return self._models
+
+    def _publish(self, models: list[Model]) -> None:
+        self._models = models
+        self._importances: list[HostArray] = []
+        kernels, first = [model.kernel for model in models], models[0]
+        self.kernel_: Kernel = CompoundKernel(kernels) if len(kernels) > 1 else kernels[0]
+        self.inducing_points_ = _per_model([self._schema.decode(m.selection.Z) for m in models])
+        self.n_inducing_ = _per_model([len(model.selection.Z) for model in models])
+        self.selector_ = _per_model([model.selection.selector for model in models])
+        self.partitioner_ = _per_model([m.partition and m.partition.partitioner for m in models])
+        self.block_size_ = _per_model([model.block_size for model in models])
+        self.n_neighbors_ = _per_model([model.n_neighbors for model in models])
+        self.n_iter_ = max(model.n_iter for model in models)
+        self.power_, self.prediction_ = first.approximation.power, first.prediction
+        self.optimize_inducing_ = first.moves
+
+    @property
+    def feature_importances_(self) -> HostArray:
+        """How much the predictions change when each column is shuffled, summing to one."""
+        check_is_fitted(self)
+        # The cache is a list, so that reading it leaves the attributes as they were.
+        if not self._importances:
+            with self._engine() as engine:
+                self._importances.append(
+                    importances(self._models[0], partial(self._response, engine=engine))
+                )
+        return self._importances[0].copy()
+
+    def _engine(self) -> AbstractContextManager[Engine]:
+        """The engine for a call on the fitted model."""
+        return open_engine(self.n_jobs, self.device, self._fitted_on)
+
+    def _queries(self, X: Any) -> HostArray:
+        check_is_fitted(self)
+        return self._schema.encode(in_memory(self, X))
+
+    def _map(self, function: Callable[..., HostArray], X: Any, shape: tuple[int, ...]) -> Any:
+        """Apply ``function(queries, engine)`` to a table of any kind."""
+        # Dask's workers bring their own threads.
+        engine = partial(
+            open_engine, 1 if is_dask(X) else self.n_jobs, self.device, self._fitted_on
         )
-    elif status is Status.FAILED:
-        message = (
-            "The search stopped where the objective could not be computed, and kept the best "
-            "point before that. Check the kernel and narrow its bounds."
+        return map_queries(self, X, partial(_with_engine, function, engine), shape)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = self.kernel is None
+        return tags
+
+    def __getstate__(self) -> dict[str, Any]:
+        return stored.store(dict(super().__getstate__()))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        parameters = signature(type(self)).parameters.values()
+        newer = {p.name: p.default for p in parameters if p.default is not p.empty}
+        super().__setstate__(newer | stored.restore(state))
+
+
+def _with_engine(
+    function: Callable[..., HostArray],
+    new_engine: Callable[[], AbstractContextManager[Engine]],
+    X: HostArray,
+) -> HostArray:
+    with new_engine() as engine:
+        return function(X, engine)
+
+
+class Fitter:
+    """Fits models to one table, under settings that speak of its encoded columns."""
+
+    def __init__(
+        self, settings: Settings, schema: Schema, engine: Engine, report: Report, known_noise: bool
+    ) -> None:
+        if isinstance(settings.kernel, Kernel):
+            settings = replace(settings, kernel=with_positions(settings.kernel, schema.names))
+        if np.ndim(settings.selector) == 2 and np.shape(settings.selector)[1] == len(schema.kinds):
+            settings = replace(settings, selector=schema.encode(settings.selector))
+        self.settings, self.schema, self.engine, self.report = settings, schema, engine, report
+        self.likelihood = settings.resolve_likelihood(known_noise)
+        self.seed = int(check_random_state(settings.random_state).randint(2**31 - 2))
+        #: Whether an earlier model may take a few new rows with no search.
+        self.resumes = False
+
+    def fit(
+        self, source: Source, earlier: Model | None = None, engine: Engine | None = None
+    ) -> Fitted:
+        """One model."""
+        settings, engine = self.settings, engine or self.engine
+        if earlier and self.resumes and (model := resumed(earlier, source.data, settings, engine)):
+            return Fitted(model)
+        return fit_model(
+            settings,
+            self.schema.kinds,
+            source,
+            self.likelihood,
+            engine,
+            self.report,
+            self.seed,
+            earlier,
         )
-    else:
-        return
-    warnings.warn(message, ConvergenceWarning, stacklevel=3)
 
-
-def per_target(values: HostArray) -> HostArray:
-    """Drop the last axis if there is one target, as ``GaussianProcessRegressor`` does."""
-    return values[..., 0] if values.shape[-1] == 1 else values
+    def fit_each(self, jobs: Sequence[tuple[Callable[[], Source], Model | None]]) -> list[Fitted]:
+        """Several models. With at least one for each thread, each thread fits its own."""
+        workers = self.engine.workers
+        if len(jobs) < max(workers.count, 2):
+            return [self.fit(source(), earlier) for source, earlier in jobs]
+        alone = self.engine.alone()
+        return list(workers.map(lambda job: self.fit(job[0](), job[1], alone), jobs))

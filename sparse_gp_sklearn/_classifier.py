@@ -2,40 +2,33 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
-from itertools import starmap, zip_longest
+from itertools import zip_longest
 from typing import Any, Self
 
 import numpy as np
-from joblib import Parallel, delayed
 from numpy.typing import ArrayLike
-from scipy.special import log_ndtr, log_softmax
-from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.exceptions import ConvergenceWarning
-from sklearn.gaussian_process.kernels import CompoundKernel, Kernel
-from sklearn.utils import check_random_state
-from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_is_fitted, validate_data
+from scipy.special import log_ndtr, log_softmax, logsumexp, ndtri_exp
+from sklearn.base import ClassifierMixin
+from sklearn.gaussian_process.kernels import Kernel
+from sklearn.metrics import accuracy_score
+from sklearn.utils.validation import check_is_fitted
 
-from ._base import all_or_nothing, open_engine, start_key, warn_unless_converged
+from ._base import Fitter, SparseGP
+from ._calls import per_target
+from ._data.classes import against_rest, class_factors, class_totals, joined_totals, read_codes
 from ._execution.backend import HostArray
-from ._execution.threads import Workers
-from ._fitting.binary import Fitted, fit_binary
-from ._fitting.data import TrainingSet
-from ._fitting.labels import against_rest, merge_labelled
-from ._fitting.latent import Latent
-from ._fitting.model import WarmStart
-from ._fitting.problem import Report
-from ._fitting.settings import CommonSettings
-from ._prediction.moments import predict_mean, predict_moments
-from ._prediction.placement import rule_on
-from ._prediction.rules import Rule
-from ._progress import ProgressMixin
+from ._execution.chunks import Engine
+from ._inputs import Arguments, is_dask, predict_beside
+from ._likelihood.probit import Probit
+from ._model.model import Model
+from ._search.fit import Fitted
+from ._search.settings import Settings
 
 
-class SparseGPClassifier(ProgressMixin, ClassifierMixin, BaseEstimator):
+class SparseGPClassifier(ClassifierMixin, SparseGP):
     """Gaussian process classification for large data, by pseudo-points and Power EP.
 
     The likelihood is the probit. Several classes are fitted one against the rest, each with its
@@ -133,9 +126,14 @@ class SparseGPClassifier(ProgressMixin, ClassifierMixin, BaseEstimator):
         self,
         kernel: Kernel | None = None,
         *,
+        categorical_features: Any = "from_dtype",
         n_inducing: int | str = "auto",
         selector: Any = "auto",
-        power: float | str = 0.5,
+        block_size: int | str = "auto",
+        partitioner: Any = "tree",
+        power: float | str = "auto",
+        prediction: str = "auto",
+        n_neighbors: int | str = "auto",
         class_weight: Mapping[Any, float] | str | None = None,
         optimizer: str | Callable[..., Any] | None = "fmin_l_bfgs_b",
         optimize_inducing: bool | str = "auto",
@@ -149,9 +147,14 @@ class SparseGPClassifier(ProgressMixin, ClassifierMixin, BaseEstimator):
         verbose: int = 0,
     ) -> None:
         self.kernel = kernel
+        self.categorical_features = categorical_features
         self.n_inducing = n_inducing
         self.selector = selector
+        self.block_size = block_size
+        self.partitioner = partitioner
         self.power = power
+        self.prediction = prediction
+        self.n_neighbors = n_neighbors
         self.class_weight = class_weight
         self.optimizer = optimizer
         self.optimize_inducing = optimize_inducing
@@ -181,75 +184,35 @@ class SparseGPClassifier(ProgressMixin, ClassifierMixin, BaseEstimator):
         self : object
             The fitted classifier.
         """
-        settings = CommonSettings.of(self)
-        with (
-            all_or_nothing(self),
-            self._progress(X, y, sample_weight) as report,
-            open_engine(self.n_jobs, self.device) as engine,
-        ):
-            X_, y_ = validate_data(self, X, y, dtype=np.float64)
-            check_classification_targets(y_)
-            self.classes_, data = merge_labelled(X_, y_, sample_weight, self.class_weight)
-            fits = self._fit_classes(settings, data, engine.workers.count, report)
-            self._publish(fits)
-            warn_unless_converged(max(fit.status for fit in fits), self.max_iter)
-            if not all(fit.settled for fit in fits):
-                message = (
-                    "The Power EP sweeps did not settle, so the probabilities may be inexact. "
-                    "Unless the weights are counts, scale them to a mean of one. Otherwise lower "
-                    "the upper bound on the kernel's amplitude."
-                )
-                warnings.warn(message, ConvergenceWarning, stacklevel=2)
-        return self
+        return self._fit(X=X, y=y, sample_weight=sample_weight)
 
-    def _fit_classes(
-        self, settings: CommonSettings, data: TrainingSet, threads: int, report: Report
-    ) -> list[Fitted]:
-        codes = range(len(self.classes_)) if len(self.classes_) > 2 else [1]
-        seed = int(check_random_state(self.random_state).randint(2**31 - 1))
-        at_once = min(threads, len(codes))
-
-        def fit_class(code: int, warm: WarmStart | None) -> Fitted:
-            with open_engine(threads // at_once, settings.device) as engine:
-                return fit_binary(settings, against_rest(data, code), engine, report, seed, warm)
-
-        jobs = starmap(delayed(fit_class), zip_longest(codes, self._warm_starts()))
-        # Warning filters are process-wide, and parts that set them in threads restore them wrongly.
-        with warnings.catch_warnings():
-            return list(Parallel(at_once, require="sharedmem")(jobs))
+    def _settings(self) -> Settings:
+        return Settings.of(self, likelihood=Probit())
 
     def _start_key(self) -> tuple[Any, ...]:
-        return start_key(self, self.classes_.tolist())
+        return *super()._start_key(), self.classes_.tolist()
 
-    def _warm_starts(self) -> list[WarmStart]:
-        if self.warm_start and getattr(self, "_started_from", None) == self._start_key():
-            return [WarmStart(each.kernel, each.posterior.prior.Z) for each in self._latents]
-        return []
+    def _fit_models(self, fitter: Fitter, arguments: Arguments) -> list[Fitted]:
+        labels, totals = arguments.reduce(class_totals, joined_totals)
+        factors = class_factors(self.class_weight, labels, totals)
+        self.classes_, self._class_factors = labels[factors > 0], factors[factors > 0]
+        source = arguments.read(partial(read_codes, self.classes_), fitter.seed)
+        codes = range(len(self.classes_)) if len(self.classes_) > 2 else [1]
+        views = [partial(source.seen, partial(against_rest, code)) for code in codes]
+        return fitter.fit_each(list(zip_longest(views, self._earlier(fitter))))
 
-    def _publish(self, fits: list[Fitted]) -> None:
-        def per_class(values: list[Any]) -> Any:
-            return values if len(values) > 1 else values[0]
+    def _publish(self, models: list[Model]) -> None:
+        # Only partial_fit and leave_one_out read a model's observations again.
+        super()._publish([replace(m, history=m.history._replace(data=None)) for m in models])
+        self.log_marginal_likelihood_value_ = float(np.mean([m.posterior.value for m in models]))
 
-        self._latents: list[Latent] = [fit.latent for fit in fits]
-        self._started_from, self._fitted_on = self._start_key(), self.device
-        kernels = [latent.kernel for latent in self._latents]
-        posteriors = [latent.posterior for latent in self._latents]
-        self.kernel_: Kernel = CompoundKernel(kernels) if len(kernels) > 1 else kernels[0]
-        self.inducing_points_ = per_class([each.prior.Z.copy() for each in posteriors])
-        self.n_inducing_ = per_class([len(each.prior.Z) for each in posteriors])
-        self.selector_ = per_class([fit.selector for fit in fits])
-        self.log_marginal_likelihood_value_ = float(np.mean([each.value for each in posteriors]))
-        self.n_iter_ = max(fit.n_iter for fit in fits)
-        self.power_ = fits[0].power
-        self.optimize_inducing_ = fits[0].moves
+    def _response(self, X: HostArray, engine: Engine) -> HostArray:
+        return _probabilities(self._models, self._class_factors, X, engine)
 
-    def _ask(self, predict: Callable[[Rule, HostArray, Workers], Any], X: ArrayLike) -> list[Any]:
-        """Put the queries to each latent function."""
+    def _ask(self, function: Callable[..., HostArray], X: ArrayLike) -> Any:
         check_is_fitted(self)
-        queries = validate_data(self, X, dtype=np.float64, reset=False)
-        with open_engine(self.n_jobs, self.device, self._fitted_on) as engine:
-            rules = [rule_on(engine.backend, latent.rule) for latent in self._latents]
-            return [predict(rule, queries, engine.workers) for rule in rules]
+        own = partial(function, self._models, self._class_factors)
+        return self._map(own, X, (len(self.classes_),))
 
     def latent_mean_and_variance(self, X: ArrayLike) -> tuple[HostArray, HostArray]:
         """Describe the latent function f, under which the class has probability ``Φ(f)``.
@@ -266,11 +229,11 @@ class SparseGPClassifier(ProgressMixin, ClassifierMixin, BaseEstimator):
         variance : ndarray of the same shape
             The posterior variance, which is large where the rows say little.
         """
-        moments = self._ask(partial(predict_moments, include_noise=True), X)
-        mean, variance = map(np.column_stack, zip(*moments, strict=True))
-        return (mean, variance) if len(moments) > 1 else (mean[:, 0], variance[:, 0])
+        check_is_fitted(self)
+        moments = self._map(partial(_latent, self._models), X, (2, len(self._models)))
+        return per_target(moments[:, 0]), per_target(moments[:, 1])
 
-    def decision_function(self, X: ArrayLike) -> HostArray:
+    def decision_function(self, X: ArrayLike) -> Any:
         """Score the classes by ``mean / √(1 + variance)``, the probit of their probability.
 
         Parameters
@@ -283,10 +246,10 @@ class SparseGPClassifier(ProgressMixin, ClassifierMixin, BaseEstimator):
         scores : ndarray of shape (n_queries,) or (n_queries, n_classes)
             The score of ``classes_[1]``, or of each class against the rest.
         """
-        mean, variance = self.latent_mean_and_variance(X)
-        return np.asarray(mean / np.sqrt(1.0 + variance))
+        scores = self._ask(_scores, X)
+        return scores[:, 1] if len(self.classes_) == 2 else scores
 
-    def predict_log_proba(self, X: ArrayLike) -> HostArray:
+    def predict_log_proba(self, X: ArrayLike) -> Any:
         """Give the log probabilities, which stay finite where a probability rounds to zero.
 
         Parameters
@@ -299,12 +262,9 @@ class SparseGPClassifier(ProgressMixin, ClassifierMixin, BaseEstimator):
         log_probabilities : ndarray of shape (n_queries, n_classes)
             In the order of ``classes_``.
         """
-        scores = self.decision_function(X)
-        if scores.ndim == 1:
-            return np.asarray(log_ndtr(np.column_stack([-scores, scores])))
-        return np.asarray(log_softmax(log_ndtr(scores), axis=1))
+        return self._ask(_log_probabilities, X)
 
-    def predict_proba(self, X: ArrayLike) -> HostArray:
+    def predict_proba(self, X: ArrayLike) -> Any:
         """Give the probabilities, averaged over the uncertainty in the latent function.
 
         Parameters
@@ -317,9 +277,9 @@ class SparseGPClassifier(ProgressMixin, ClassifierMixin, BaseEstimator):
         probabilities : ndarray of shape (n_queries, n_classes)
             In the order of ``classes_``. Each row sums to one.
         """
-        return np.asarray(np.exp(self.predict_log_proba(X)))
+        return self._ask(_probabilities, X)
 
-    def predict(self, X: ArrayLike) -> HostArray:
+    def predict(self, X: ArrayLike) -> Any:
         """Name the most probable class.
 
         Parameters
@@ -332,20 +292,62 @@ class SparseGPClassifier(ProgressMixin, ClassifierMixin, BaseEstimator):
         labels : ndarray of shape (n_queries,)
             Members of ``classes_``.
         """
-        check_is_fitted(self)
-        if len(self._latents) > 1:
-            return np.asarray(self.classes_[self.decision_function(X).argmax(axis=1)])
-        # The variance cannot change a sign, and is most of the work.
-        (mean,) = self._ask(predict_mean, X)
-        return np.asarray(self.classes_[(mean[:, 0] > 0).astype(int)])
+        best = self._ask(_log_probabilities, X).argmax(axis=1)
+        if is_dask(best):
+            return best.map_blocks(self.classes_.take, meta=self.classes_[:0])
+        return self.classes_[best]
 
-    def __getstate__(self) -> dict[str, Any]:
-        state = dict(super().__getstate__())
-        if "_latents" in state:
-            state["_latents"] = [latent.to_state() for latent in self._latents]
-        return state
+    def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        """Measure the share of labels that are predicted right.
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        if "_latents" in state:
-            state = state | {"_latents": [Latent.from_state(each) for each in state["_latents"]]}
-        super().__setstate__(state)
+        Parameters
+        ----------
+        X : array-like of shape (n_queries, n_features)
+            The queries. The predictions for a Dask collection are gathered in memory.
+        y : array-like of shape (n_queries,)
+            The true labels.
+        sample_weight : array-like of shape (n_queries,), default=None
+            The weight of each query.
+
+        Returns
+        -------
+        score : float
+            The accuracy.
+        """
+        labels, given = predict_beside(self, X, y=y, sample_weight=sample_weight)
+        return float(accuracy_score(given["y"], labels, sample_weight=given["sample_weight"]))
+
+
+def _latent(models: list[Model], X: HostArray, engine: Engine) -> HostArray:
+    """The mean and the variance of each model's f, of shape (queries, 2, models)."""
+    out = np.empty((len(X), 2, len(models)))
+    for own, model in zip(out.T, models, strict=True):
+        (mean, variance), probit = model.latent(X, engine), model.reading.sites
+        assert probit is not None
+        own[:] = mean[:, 0] + probit.offset, variance + model.white(X)
+    return out
+
+
+def _log_probabilities(
+    models: list[Model], factors: HostArray, X: HostArray, engine: Engine
+) -> HostArray:
+    """Class weights leave the fit alone, and reweight its probabilities by Bayes' rule."""
+    mean, variance = _latent(models, X, engine).swapaxes(0, 1)
+    scores = mean / np.sqrt(1.0 + variance)
+    scores = scores if len(models) > 1 else np.hstack([-scores, scores])
+    return np.asarray(log_softmax(log_ndtr(scores) + np.log(factors), axis=1))
+
+
+def _probabilities(*arguments: Any) -> HostArray:
+    return np.asarray(np.exp(_log_probabilities(*arguments)))
+
+
+def _scores(models: list[Model], factors: HostArray, X: HostArray, engine: Engine) -> HostArray:
+    if len(models) > 1 and not np.ptp(factors):
+        mean, variance = _latent(models, X, engine).swapaxes(0, 1)
+        return np.asarray(mean / np.sqrt(1.0 + variance))
+    logs = _log_probabilities(models, factors, X, engine)
+    # The probit of a probability near one comes from the others' sum, which keeps its digits.
+    best = np.arange(logs.shape[1]) == logs.argmax(axis=1)[:, None]
+    others = logsumexp(np.where(best, -np.inf, logs), axis=1, keepdims=True)
+    return np.asarray(np.where(best, -ndtri_exp(others), ndtri_exp(logs)))

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from ._execution.backend import HostArray
@@ -42,12 +44,12 @@ def local_spread(X: HostArray) -> HostArray:
     return np.where((local > 0) & (local < _CLUSTERED * spread), local, spread)
 
 
-def group_rows(X: HostArray) -> tuple[HostArray, HostArray]:
+def group_rows(columns: Sequence[HostArray]) -> tuple[HostArray, HostArray]:
     """The stable lexicographic order of the rows, and where each run of equal rows starts in it."""
-    order = np.argsort(X[:, 0], kind="stable")
-    new = np.ones(len(X), dtype=bool)
-    new[1:] = np.diff(X[order, 0]) != 0
-    for column in X.T[1:]:
+    order = np.argsort(columns[0], kind="stable")
+    new = np.ones(len(order), dtype=bool)
+    new[1:] = np.diff(columns[0][order]) != 0
+    for column in columns[1:]:
         # Only rows that are still tied need the next column.
         tied = np.flatnonzero(~(new & np.append(new[1:], True)))
         if not len(tied):
@@ -65,7 +67,7 @@ def sample_distinct(X: HostArray, most: int, rng: np.random.RandomState) -> Host
     size = most
     while True:
         candidates = shuffled[:size]
-        order, starts = group_rows(X[candidates])
+        order, starts = group_rows(list(X[candidates].T))
         if len(starts) >= most or size >= len(X):
             return np.asarray(X[candidates[np.sort(order[starts])[:most]]])
         size *= 4

@@ -2,61 +2,63 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager
 from copy import copy
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils import check_random_state
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
-from ._base import all_or_nothing, per_target
+from ._base import Fitter, SparseGP
+from ._calls import all_or_nothing, per_target, warn_about
+from ._data.arguments import read_targets
+from ._data.columns import Schema
+from ._data.rows import Observations
+from ._data.shards import Source
 from ._execution.backend import HostArray
-from ._execution.chunks import Engine
-from ._fitting.data import merge_rows
-from ._fitting.model import Model
-from ._fitting.observations import Observations, leave_one_out
-from ._fitting.settings import Settings
-from ._fitting.training import Trained
-from ._fitting.updating import Update
+from ._inputs import in_memory, merged
+from ._likelihood.gaussian import Gaussian
+from ._likelihood.views import side_by_side
+from ._model import growing, tools
+from ._model.left_out import leave_one_out
 from ._prediction.paths import Paths
-from ._prediction.placement import rule_on
-from ._prediction.slopes import predict_slopes
+from ._search.fit import Fitted
+from ._targets import of_targets
 from ._validation import check_integer
 
-#: What the search decided, which an update leaves alone.
-_FROM_THE_SEARCH = ("n_iter_", "optimize_inducing_", "_started_from")
 
-
-class PosteriorToolsMixin:
-    """The regressor's methods that work on its fitted model."""
+class PosteriorTools(SparseGP):
+    """The regressor's methods that work on its fitted models."""
 
     __metadata_request__partial_fit = {"blocks": True, "sample_noise": True}  # noqa: RUF012
 
-    fit: Callable[..., Self]
-    block_size_: int
-    _model: Model
-    _engine: Callable[[], AbstractContextManager[Engine]]
-    _publish: Callable[[Trained], None]
-    _queries: Callable[..., HostArray]
+    #: The targets of each model.
+    _targets: list[HostArray]
 
-    def _observations(self, X: ArrayLike, y: ArrayLike, *per_row: Any) -> Observations:
-        check_is_fitted(self)
-        arrays = validate_data(
-            self, X, y, dtype=np.float64, multi_output=True, y_numeric=True, reset=False
-        )
-        given, scale = Observations(*arrays, *per_row), self._model.target.scale
-        if given.y.size != len(given.y) * len(scale):
+    @property
+    def _n_targets(self) -> int:
+        return sum(map(len, self._targets))
+
+    def _observations(
+        self, schema: Schema, table: Any, y: ArrayLike, **per_row: Any
+    ) -> Observations:
+        X = schema.encode(table)
+        given = Observations.checked(X, read_targets(y, len(X), missing_ok=True), **per_row)
+        if given.y.shape[1] != self._n_targets:
             raise ValueError(
-                f"y has shape {given.y.shape}, but the model has {len(scale)} target(s)."
+                f"y has shape {np.shape(y)}, but the model has {self._n_targets} target(s)."
             )
-        if given.sample_noise is not None and np.ptp(scale):
-            raise ValueError(
-                "sample_noise needs targets that share one scale. Give it to the first fit too, "
-                "even as 0."
+        for likelihood in (model.reading.likelihood for model in self._models):
+            plain = isinstance(likelihood, Gaussian) and not (
+                likelihood.warp or np.ptp(likelihood.scale)
             )
+            if per_row["sample_noise"] is not None and not plain:
+                raise ValueError(
+                    "sample_noise needs Gaussian targets that share one scale. Give it to the "
+                    "first fit too, even as 0."
+                )
         return given
 
     def partial_fit(
@@ -103,27 +105,30 @@ class PosteriorToolsMixin:
         >>> model.partial_fit(X[60:], y[60:]).predict([[11.0]]).round(2)
         array([-1.])
         """
-        if not hasattr(self, "_model"):
-            return self.fit(X, y, sample_weight, sample_noise, blocks)
-        settings = Settings.of(self)
-        given = self._observations(X, y, sample_weight, sample_noise, blocks)
-        batch = self._model.target.normalise(merge_rows(*given))
+        per_row = {"sample_weight": sample_weight, "sample_noise": sample_noise, "blocks": blocks}
+        settings = self._settings()
+        if not hasattr(self, "_models"):
+            return self._fit(settings.optimizer is not None, X=X, y=y, **per_row)
+        schema = self._schema.extended(table := in_memory(self, X, y=y, **per_row))
+        given = merged(self._observations(schema, table, y, **per_row))
         with all_or_nothing(self), self._engine() as engine:
-            self._publish_update(
-                Update(self._model, batch, settings, self.block_size_, engine).run()
-            )
+            fits = []
+            for model, targets in zip(self._models, self._targets, strict=True):
+                if (batch := of_targets(targets, given)) is None:
+                    fits.append(Fitted(model))
+                    continue
+                data = growing.all_observations(model, batch)
+                if data and settings.optimizer is not None and growing.is_due(model, data, batch):
+                    known_noise = sample_noise is not None or bool(data.noise.any())
+                    fitter = Fitter(settings, schema, engine, lambda *_: None, known_noise)
+                    fits.append(fitter.fit(Source(merged(data)), model))
+                else:
+                    model = growing.with_levels(model, schema)
+                    fits.append(Fitted(growing.absorbed(model, batch, data, settings, engine)))
+            self._schema = schema
+            self._publish([growing.trimmed(fit.model, streaming=True) for fit in fits])
+            warn_about(fits, self.max_iter)
         return self
-
-    def _publish_update(self, result: Model | Trained) -> None:
-        if isinstance(result, Trained):
-            kept = {name: getattr(self, name) for name in _FROM_THE_SEARCH}
-            self._publish(result)
-            vars(self).update(kept)
-            return
-        self._model, self.n_neighbors_ = result, result.n_neighbors
-        self.log_marginal_likelihood_value_ = result.posterior.value
-        if result.rows.size:
-            self.block_size_ = int(np.bincount(result.labels).max())
 
     def leave_one_out(
         self,
@@ -165,11 +170,24 @@ class PosteriorToolsMixin:
         >>> np.flatnonzero(np.abs(y - mean) > 4 * std)
         array([42])
         """
-        given = self._observations(X, y, sample_weight, sample_noise, blocks)
-        shift, scale = self._model.target
+        check_is_fitted(self)
+        per_row = {"sample_weight": sample_weight, "sample_noise": sample_noise, "blocks": blocks}
+        given = self._observations(self._schema, in_memory(self, X, y=y, **per_row), y, **per_row)
+        parts = []
         with self._engine() as engine:
-            mean, variance = leave_one_out(self._model, given, self.block_size_, engine)
-        return per_target(mean * scale + shift), per_target(np.outer(variance**0.5, scale))
+            for model, targets in zip(self._models, self._targets, strict=True):
+                own = given.y[:, targets]
+                # A row that lacks the target is predicted from all the others.
+                weight = given.weight * ~np.isnan(own).any(axis=1)
+                parts.append(
+                    leave_one_out(
+                        model, replace(given, y=np.nan_to_num(own), weight=weight), engine
+                    )
+                )
+            mean, std = zip(*((part.mean, part.std) for part in parts), strict=True)
+        return per_target(side_by_side(mean, self._targets)), per_target(
+            side_by_side(std, self._targets)
+        )
 
     def predict_gradient(
         self, X: ArrayLike, return_std: bool = False, include_noise: bool = True
@@ -206,13 +224,14 @@ class PosteriorToolsMixin:
                [6.]])
         """
         queries = self._queries(X)
-        scale = self._model.target.scale
         with self._engine() as engine:
-            rule = rule_on(engine.backend, self._model.rule)
-            mean, std = predict_slopes(rule, queries, engine.workers, return_std, include_noise)
-        if return_std:
-            return per_target(mean * scale), per_target(std[..., None] * scale)
-        return per_target(mean * scale)
+            parts = [
+                tools.slopes(m, queries, engine, return_std, include_noise) for m in self._models
+            ]
+        mean, std = (
+            per_target(side_by_side(each, self._targets)) for each in zip(*parts, strict=True)
+        )
+        return (mean, std) if return_std else mean
 
     def sample_functions(
         self, n_samples: int = 1, random_state: Any = None, *, n_frequencies: int = 4096
@@ -255,19 +274,24 @@ class PosteriorToolsMixin:
         check_integer("n_frequencies", n_frequencies, 2)
         rng = check_random_state(random_state)
         with self._engine() as engine:
-            paths = Paths.draw(self._model.rule, n_samples, n_frequencies, rng, engine.workers)
-        return SampledFunctions(copy(self), paths)
+            functions = [
+                tools.Functions(
+                    m, Paths.draw(m.rule, n_samples, n_frequencies, rng, engine.workers)
+                )
+                for m in self._models
+            ]
+        return SampledFunctions(copy(self), functions)
 
 
 class SampledFunctions:
     """The callable that ``sample_functions`` returns."""
 
-    def __init__(self, regressor: PosteriorToolsMixin, paths: Paths) -> None:
-        self._regressor, self._paths = regressor, paths
+    def __init__(self, regressor: PosteriorTools, functions: list[tools.Functions]) -> None:
+        self._regressor, self._functions = regressor, functions
 
     def __call__(self, X: ArrayLike) -> HostArray:
         """The value of each function at each row of X."""
-        queries, (shift, scale) = self._regressor._queries(X), self._regressor._model.target
-        with self._regressor._engine() as engine:
-            values = self._paths(queries, engine).reshape(len(queries), len(scale), -1)
-        return np.moveaxis(per_target(values.mT * scale + shift), 1, -1)
+        regressor, queries = self._regressor, self._regressor._queries(X)
+        with regressor._engine() as engine:
+            parts = [functions(queries, engine) for functions in self._functions]
+        return np.moveaxis(per_target(side_by_side(parts, regressor._targets)), 0, -1)

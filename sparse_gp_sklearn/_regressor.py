@@ -3,43 +3,36 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
+from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.gaussian_process.kernels import Kernel
 from sklearn.metrics import r2_score
-from sklearn.utils import check_random_state
+from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from ._base import (
-    all_or_nothing,
-    open_engine,
-    per_target,
-    start_key,
-    warn_unless_converged,
-)
+from ._base import Fitter
+from ._calls import per_target
+from ._data.arguments import read_targets
 from ._execution.backend import HostArray
 from ._execution.chunks import Engine
-from ._fitting.model import Model, WarmStart
-from ._fitting.problem import Problem
-from ._fitting.settings import Settings
-from ._fitting.training import Trained, train
-from ._inputs import is_dask, map_queries, predict_beside, read_queries, read_training
-from ._posterior_tools import PosteriorToolsMixin
-from ._prediction.joint import predict_covariance, sample
-from ._prediction.moments import predict_mean, predict_moments
-from ._prediction.placement import rule_on
-from ._progress import ProgressMixin
+from ._inputs import Arguments, predict_beside
+from ._likelihood.predictive import Predictive
+from ._likelihood.views import Joined, noiseless, side_by_side
+from ._model import tools
+from ._model.model import Model
+from ._model.updating import problem_of
+from ._posterior_tools import PosteriorTools
+from ._search.fit import Fitted
+from ._search.settings import Settings
+from ._targets import fit_targets
 from ._validation import MAX_RESULT_SIZE, check_integer, check_limit
 
 
-class SparseGPRegressor(
-    PosteriorToolsMixin, ProgressMixin, MultiOutputMixin, RegressorMixin, BaseEstimator
-):
+class SparseGPRegressor(MultiOutputMixin, RegressorMixin, PosteriorTools):
     """Gaussian process regression for large data, by pseudo-points and blocks.
 
     The ``"auto"`` values choose between two regimes. The *local* one, the default, is the most
@@ -165,6 +158,8 @@ class SparseGPRegressor(
         self,
         kernel: Kernel | None = None,
         *,
+        likelihood: Any = "auto",
+        categorical_features: Any = "from_dtype",
         n_inducing: int | str = "auto",
         selector: Any = "auto",
         block_size: int | str = "auto",
@@ -187,6 +182,8 @@ class SparseGPRegressor(
         verbose: int = 0,
     ) -> None:
         self.kernel = kernel
+        self.likelihood = likelihood
+        self.categorical_features = categorical_features
         self.n_inducing = n_inducing
         self.selector = selector
         self.block_size = block_size
@@ -238,54 +235,49 @@ class SparseGPRegressor(
         self : object
             The fitted regressor.
         """
-        settings = Settings.of(self)
-        per_row = {"sample_weight": sample_weight, "sample_noise": sample_noise, "blocks": blocks}
-        with (
-            all_or_nothing(self),
-            self._progress(X, y, sample_weight) as report,
-            open_engine(self.n_jobs, self.device) as engine,
-        ):
-            settings, data, target, all_rows = read_training(
-                self, settings, engine, X=X, y=y, **per_row
-            )
-            trained = train(settings, data, target, engine, report, self._warm_start(), all_rows)
-            self._publish(trained)
-            warn_unless_converged(trained.status, self.max_iter)
-        return self
+        return self._fit(
+            X=X, y=y, sample_weight=sample_weight, sample_noise=sample_noise, blocks=blocks
+        )
+
+    def _settings(self) -> Settings:
+        return Settings.of(self)
 
     def _start_key(self) -> tuple[Any, ...]:
-        return start_key(self, self.noise_variance, self.normalize_y)
+        return *super()._start_key(), self.noise_variance, self.normalize_y, repr(self.likelihood)
 
-    def _warm_start(self) -> WarmStart | None:
-        if self.warm_start and getattr(self, "_started_from", None) == self._start_key():
-            return WarmStart(self.kernel_, self.inducing_points_, self._model, self.selector_)
-        return None
+    def _fit_models(self, fitter: Fitter, arguments: Arguments) -> list[Fitted]:
+        source = arguments.read(partial(read_targets, missing_ok=True), fitter.seed)
+        models = self._earlier(fitter)
+        earlier = dict(zip(map(tuple, self._targets), models, strict=True)) if models else {}
+        self._targets, fits = fit_targets(fitter, source, earlier)
+        return fits
 
-    def _publish(self, trained: Trained) -> None:
-        model, plan = trained.model, trained.plan
-        self._model, self._started_from = model, self._start_key()
-        self._fitted_on = self.device
-        self.kernel_: Kernel = model.kernel
-        self.noise_variance_ = per_target(trained.noise * model.target.scale**2)[()]
-        self.inducing_points_: HostArray = trained.selection.Z.copy()
-        self.log_marginal_likelihood_value_ = model.posterior.value
-        self.n_iter_ = trained.n_iter
-        self.selector_ = trained.selection.selector
-        self.partitioner_ = model.partition and model.partition.partitioner
-        self.n_inducing_ = len(self.inducing_points_)
-        self.block_size_ = trained.block_size
-        self.n_neighbors_ = model.n_neighbors
-        self.power_ = plan.approximation.power
-        self.prediction_ = model.prediction
-        self.optimize_inducing_ = plan.optimize_inducing
+    def _publish(self, models: list[Model]) -> None:
+        super()._publish(models)
+        noise, likelihoods = (
+            [m.noise_variance for m in models],
+            [m.reading.likelihood for m in models],
+        )
+        self.noise_variance_ = per_target(side_by_side(noise, self._targets))[()]
+        self.likelihood_ = likelihoods if len(models) > 1 else likelihoods[0]
+        self.log_marginal_likelihood_value_ = sum(model.posterior.value for model in models)
 
-    def _engine(self) -> AbstractContextManager[Engine]:
-        """The engine for a call on the fitted model."""
-        return open_engine(self.n_jobs, self.device, self._fitted_on)
+    def _response(self, X: HostArray, engine: Engine) -> HostArray:
+        return _moments(self._models, self._targets, False, True, X, engine)
 
-    def _queries(self, X: ArrayLike) -> HostArray:
-        check_is_fitted(self)
-        return read_queries(self, X)
+    def _predictive(self, X: ArrayLike, include_noise: bool = True) -> Predictive:
+        """The distribution that intervals, quantiles and scorers read."""
+        queries = self._queries(X)
+        with self._engine() as engine:
+            return _distribution(self._models, self._targets, include_noise, queries, engine)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        counts = getattr(
+            self.likelihood, "discrete", self.likelihood in ("poisson", "negative_binomial")
+        )
+        tags.target_tags.positive_only = bool(counts)
+        return tags
 
     def predict(
         self,
@@ -320,20 +312,18 @@ class SparseGPRegressor(
         if return_std and return_cov:
             raise ValueError("At most one of return_std or return_cov can be requested.")
         check_is_fitted(self)
-        shift, scale = self._model.target
         if return_cov:
             queries = self._queries(X)
-            _check_joint_size(len(queries), len(queries) * len(scale))
-            mean, cov = self._joint(queries, include_noise)
-            return per_target(mean * scale + shift), per_target(cov[..., None] * scale**2)
-        # Dask's workers bring their own threads.
-        engine = partial(
-            open_engine, 1 if is_dask(X) else self.n_jobs, self.device, self._fitted_on
-        )
-        function = partial(_moments, self._model, engine, return_std, include_noise)
-        moments = map_queries(self, X, function, (1 + bool(return_std), len(scale)))
-        mean = per_target(moments[:, 0] * scale + shift)
-        return (mean, per_target(moments[:, 1] * scale)) if return_std else mean
+            _check_joint_size(len(queries), len(queries) * self._n_targets)
+            with self._engine() as engine:
+                parts = [tools.covariance(m, queries, engine, include_noise) for m in self._models]
+            return tuple(
+                per_target(side_by_side(each, self._targets)) for each in zip(*parts, strict=True)
+            )
+        function = partial(_moments, self._models, self._targets, return_std, include_noise)
+        moments = self._map(function, X, (1 + bool(return_std), self._n_targets))
+        mean = per_target(moments[:, 0])
+        return (mean, per_target(moments[:, 1])) if return_std else mean
 
     def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """Measure the coefficient of determination, R², of the predictive mean.
@@ -354,11 +344,6 @@ class SparseGPRegressor(
         """
         mean, given = predict_beside(self, X, y=y, sample_weight=sample_weight)
         return float(r2_score(given["y"], mean, sample_weight=given["sample_weight"]))
-
-    def _joint(self, queries: HostArray, include_noise: bool) -> tuple[HostArray, HostArray]:
-        with self._engine() as engine:
-            rule = rule_on(engine.backend, self._model.rule)
-            return predict_covariance(rule, queries, engine.workers, include_noise)
 
     def sample_y(
         self, X: ArrayLike, n_samples: int = 1, random_state: Any = 0, include_noise: bool = True
@@ -383,13 +368,13 @@ class SparseGPRegressor(
         """
         check_integer("n_samples", n_samples, 1)
         queries = self._queries(X)
-        shift, scale = self._model.target
-        n, n_draws = len(queries), len(scale) * n_samples
-        _check_joint_size(n, max(n, n_draws))
-        normals = check_random_state(random_state).standard_normal((n, n_draws))
-        mean, cov = self._joint(queries, include_noise)
-        draws = sample(cov, normals).reshape(n, n_samples, -1) + mean[:, None]
-        return np.moveaxis(per_target(draws * scale + shift), 1, -1)
+        _check_joint_size(len(queries), max(len(queries), self._n_targets * n_samples))
+        rng = check_random_state(random_state)
+        with self._engine() as engine:
+            parts = [
+                tools.draws(m, queries, engine, n_samples, rng, include_noise) for m in self._models
+            ]
+        return np.moveaxis(per_target(side_by_side(parts, self._targets)), 0, -1)
 
     def log_marginal_likelihood(
         self, theta: ArrayLike | None = None, eval_gradient: bool = False
@@ -414,7 +399,11 @@ class SparseGPRegressor(
         check_is_fitted(self)
         if theta is None and not eval_gradient:
             return self.log_marginal_likelihood_value_
-        model, prior = self._model, self._model.posterior.prior
+        if len(self._models) > 1:
+            raise ValueError(
+                "These targets have several kernels. Fit one target, or give a kernel."
+            )
+        model, prior = self._models[0], self._models[0].posterior.prior
         if not model.rows.size:
             raise ValueError(
                 "A model with prediction='inducing' keeps no rows to evaluate the objective on. "
@@ -424,37 +413,31 @@ class SparseGPRegressor(
         if x.shape != prior.covariance.theta.shape or not np.isfinite(x).all():
             raise ValueError(f"theta must be finite and of shape {prior.covariance.theta.shape}.")
         with self._engine() as engine:
-            problem = Problem.build(
-                engine, model.rows, model.labels, prior.covariance, model.approximation, prior.Z
-            )
+            problem = problem_of(model, engine)[0]
             return problem.point(x)[:2] if eval_gradient else problem.value(x)
 
-    def __getstate__(self) -> dict[str, Any]:
-        state = dict(super().__getstate__())
-        if "_model" in state:
-            state["_model"] = self._model.to_state()
-        return state
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        if "_model" in state:
-            state = state | {"_model": Model.from_state(state["_model"])}
-        super().__setstate__(state)
+def _distribution(
+    models: list[Model], targets: list[HostArray], include_noise: bool, X: HostArray, engine: Engine
+) -> Predictive:
+    parts = [model.distribution(X, engine) for model in models]
+    parts = parts if include_noise else list(map(noiseless, parts))
+    return Joined(parts, targets) if len(parts) > 1 else parts[0]
 
 
 def _moments(
-    model: Model,
-    new_engine: Callable[[], AbstractContextManager[Engine]],
+    models: list[Model],
+    targets: list[HostArray],
     with_std: bool,
     include_noise: bool,
     X: HostArray,
+    engine: Engine,
 ) -> HostArray:
-    """The normalised mean, then the standard deviation, of shape (queries, 1 or 2, targets)."""
-    with new_engine() as engine:
-        rule = rule_on(engine.backend, model.rule)
-        if not with_std:
-            return predict_mean(rule, X, engine.workers)[:, None]
-        mean, variance = predict_moments(rule, X, engine.workers, include_noise)
-    return np.stack(np.broadcast_arrays(mean, np.sqrt(variance)[:, None]), axis=1)
+    """The mean, then the standard deviation, of shape (queries, 1 or 2, targets)."""
+    if not with_std:
+        return side_by_side([model.mean(X, engine) for model in models], targets)[:, None]
+    found = _distribution(models, targets, include_noise, X, engine)
+    return np.stack([found.mean, found.std], axis=1)
 
 
 def _check_joint_size(n_queries: int, width: int) -> None:

@@ -11,6 +11,8 @@ from typing import Any
 MAX_BLOCK_SIZE = MAX_INDUCING = 10_000
 #: Each query factorises a matrix of this side.
 MAX_NEIGHBORS = 4_096
+#: The default kernel has a few hyperparameters for each column, and a matrix of their pairs.
+MAX_COLUMNS = 5_000
 #: Numbers in the result of ``return_cov`` or ``sample_y``: 3.2 GB, or 20,000 queries.
 MAX_RESULT_SIZE = 400_000_000
 

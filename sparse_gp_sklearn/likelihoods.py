@@ -2,7 +2,8 @@
 
 from ._likelihood.base import Likelihood
 from ._likelihood.counts import NegativeBinomial, Poisson
+from ._likelihood.gaussian import Gaussian
 from ._likelihood.probit import Probit
 from ._likelihood.student import StudentT
 
-__all__ = ["Likelihood", "NegativeBinomial", "Poisson", "Probit", "StudentT"]
+__all__ = ["Gaussian", "Likelihood", "NegativeBinomial", "Poisson", "Probit", "StudentT"]

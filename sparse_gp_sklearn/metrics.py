@@ -15,8 +15,8 @@ from sklearn import get_config
 from sklearn.utils import check_array
 from sklearn.utils.metadata_routing import MetadataRequest
 
+from ._data.arguments import per_row
 from ._execution.backend import HostArray
-from ._fitting.data import per_row
 from ._predictive import Predictive, half_width
 
 __all__ = [

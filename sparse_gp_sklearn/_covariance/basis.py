@@ -84,6 +84,8 @@ class Basis:
         self.centre, self.spread = np.array([c.get("unit", (0.0, 1.0)) for c in columns]).T
         self.levels = np.array([c.get("levels", 0) for c in columns])
         self.is_number = np.array(["unit" in c for c in columns])
+        #: Whether any point between two rows is a row too.
+        self.is_numeric = all(not c or ("unit" in c and not c.get("gaps")) for c in columns)
         every = list(enumerate(columns))
 
         def having(key: str) -> list[int]:
@@ -157,7 +159,9 @@ class Basis:
                 self._ranks.append(slice(len(ramps), len(ramps) + count))
             gains = math.sqrt(6.0 / count) / widths
             ramps.extend(zip([c] * count, knots[:-1], knots[1:], gains, middles, strict=True))
-        source, self._low, self._high, self._gain, self._middle = np.reshape(ramps, (-1, 5)).T.copy()
+        source, self._low, self._high, self._gain, self._middle = np.reshape(
+            ramps, (-1, 5)
+        ).T.copy()
         self._ramp_column = source.astype(int)
         self._to_ranks = np.zeros((len(ramps), len(ranked)))
         for rank, span in enumerate(self._ranks):
@@ -174,7 +178,9 @@ class Basis:
         source, self._rate, self._phase, self._height, first = np.reshape(waves, (-1, 5)).T.copy()
         self._wave_column, self._circles = source.astype(int), first > 0
 
-    def expand(self, X: HostArray, with_slopes: bool = False, only_distance: bool = False) -> Expanded:
+    def expand(
+        self, X: HostArray, with_slopes: bool = False, only_distance: bool = False
+    ) -> Expanded:
         """The features of rows of any batch shape. ``only_distance`` leaves out the effects."""
         gaps = X == GAP
         if gaps.any():
@@ -196,7 +202,9 @@ class Basis:
 
         means = each(
             self._meaned,
-            lambda c: np.take((*self.columns[c]["means"], 0.0), level[..., c].astype(int), mode="clip"),
+            lambda c: np.take(
+                (*self.columns[c]["means"], 0.0), level[..., c].astype(int), mode="clip"
+            ),
         )
         coordinates = [z[..., self._numbers], ramps @ self._to_ranks, marks, slots]
         coordinates += [waves[..., self._circles], *means]
@@ -226,7 +234,9 @@ class Basis:
                 {1: 1.0 / steps},
             )
             for i, parts in enumerate((coordinates, effects, codes)):
-                slopes = [known[i].get(j, 0.0) + np.zeros(part.shape) for j, part in enumerate(parts)]
+                slopes = [
+                    known[i].get(j, 0.0) + np.zeros(part.shape) for j, part in enumerate(parts)
+                ]
                 source = self.source[sides[i].terms]
                 scale = ~gaps[..., source] / self.spread[source]
                 sides[i] = sides[i]._replace(slopes=np.concatenate(slopes, axis=-1) * scale)

@@ -120,10 +120,6 @@ class Covariance:
             K[..., strip, : strip.stop] = self.cross(X[..., strip, :], X[..., : strip.stop, :])[0]
         return K
 
-    def mean_noise(self, X: HostArray, weight: HostArray) -> float:
-        """The weighted average of the noise variance."""
-        return float(np.average(self.noise(X)[0], weights=weight))
-
     def within(self, X: Array) -> Evaluation:
         """The function's covariance inside each of a stack of blocks."""
         if X.shape[-2] > 1:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from copy import copy
 from typing import Any
 
 import numpy as np
@@ -23,8 +25,9 @@ class Columns(Kernel):
     ----------
     kernel : Kernel
         The kernel to apply. Its parameters are nested under ``kernel__``.
-    columns : int, sequence of int, boolean mask or slice
-        The positions of its columns.
+    columns : int, str, sequence of either, boolean mask or slice
+        The positions of its columns, or their names in the DataFrame that the estimator is given.
+        The estimator's ``kernel_`` holds their positions.
 
     Examples
     --------
@@ -46,7 +49,7 @@ class Columns(Kernel):
         index: Any = self.columns if isinstance(self.columns, slice) else np.ravel(self.columns)
         advice = (
             f"Columns needs distinct integer positions among the {n_features} columns that it is "
-            f"given, got {self.columns!r}. For names, use df.columns.get_indexer(names)."
+            f"given, got {self.columns!r}. Names need a DataFrame that has them."
         )
         try:
             positions: HostArray = np.arange(n_features)[index]
@@ -108,6 +111,25 @@ class Columns(Kernel):
 
     def __repr__(self) -> str:
         return f"Columns({self.kernel!r}, {self.columns!r})"
+
+
+def with_positions(kernel: Kernel, names: Sequence[str] | None) -> Kernel:
+    """A copy in which every ``Columns`` has positions in place of these columns' names."""
+    if names is None:
+        return kernel
+    if not isinstance(kernel, Columns):
+        inner = {k: v for k, v in kernel.get_params(deep=False).items() if isinstance(v, Kernel)}
+        return copy(kernel).set_params(**{k: with_positions(v, names) for k, v in inner.items()})
+    columns: Any = kernel.columns
+    asked = np.ravel(np.asarray(columns, dtype=object)).tolist()
+    if any(isinstance(column, str) for column in asked):
+        if unknown := [column for column in asked if column not in names]:
+            raise ValueError(
+                f"Columns asks for {unknown[0]!r}, but its columns are {list(names)!r:.300}."
+            )
+        columns = [names.index(column) for column in asked]
+    own = [names[c] for c in Columns(kernel.kernel, columns).positions(len(names))]
+    return Columns(with_positions(kernel.kernel, own), columns)
 
 
 class Periodic(StationaryKernelMixin, NormalizedKernelMixin, Kernel):

@@ -30,7 +30,9 @@ _NEGLIGIBLE = 1e-3
 def level_signs(codes: HostArray, count: int, salt: int) -> HostArray:
     """Points for integer codes, of which two that differ lie about one apart."""
     phase = codes[..., None] * 12.9898 + np.arange(1, count + 1) * 78.233 + salt
-    return np.asarray(np.where(np.sin(phase) * 43758.5453 % 1.0 < 0.5, -1.0, 1.0) / (2 * count) ** 0.5)
+    return np.asarray(
+        np.where(np.sin(phase) * 43758.5453 % 1.0 < 0.5, -1.0, 1.0) / (2 * count) ** 0.5
+    )
 
 
 def _sum_runs(values: HostArray, keys: HostArray, out: HostArray) -> None:
@@ -180,15 +182,21 @@ class Table(Leaf):
             G += bell
             bars = []
             if apart:
-                split = [(G * ~m).sum(-2) * (-0.5 * w) for w, m in zip(apart, matches, strict=False)]
-                bars.append((Side(z.codes.values, self.basis.apart), xp.stack(split, axis=-1), None))
+                split = [
+                    (G * ~m).sum(-2) * (-0.5 * w) for w, m in zip(apart, matches, strict=False)
+                ]
+                bars.append(
+                    (Side(z.codes.values, self.basis.apart), xp.stack(split, axis=-1), None)
+                )
             first, second = distances.moments(G)
             bars.append((z.coordinates, -0.5 * second, first * inverse))
             through = backend.matmul(K_bar.mT, Fx) * own
             bars.append((z.effects, through * Fz, through))
             if matches:
                 same = xp.stack([(K_bar * m).sum(-2) for m in matches], axis=-1)
-                steep = [_match_slope(at, K_bar, Cx, Cz, i) for i in range(len(matches) * at.inputs)]
+                steep = [
+                    _match_slope(at, K_bar, Cx, Cz, i) for i in range(len(matches) * at.inputs)
+                ]
                 value_bar = xp.stack(steep, axis=-1) * move(matched) if steep else None
                 bars.append((z.codes, same * move(matched), value_bar))
             return self._result(at, bars, xp.stack(rough_bar, axis=-1))

@@ -89,6 +89,16 @@ class TableKernel(Kernel):
         factor = np.append((basis.spread / np.asarray(self.length_scale)) ** 2, 1.0)[basis.source]
         return Table(columns, basis, share, factor, roughness)
 
+    def with_levels(self, counts: Sequence[int]) -> TableKernel:
+        """The same kernel, with at least this many levels in each category."""
+        columns = [
+            column | {"levels": max(column["levels"], count)} if "levels" in column else column
+            for column, count in zip(self.columns, counts, strict=True)
+        ]
+        shares = dict(zip(Basis(self.columns).terms, np.ravel(self.share), strict=True))
+        share = np.array([shares[term] for term in Basis(columns).terms])
+        return TableKernel(columns, self.length_scale, share, self.roughness, self.share_bounds)
+
     def _evaluate(self, X: ArrayLike, Y: ArrayLike | None) -> Any:
         rows = np.atleast_2d(np.asarray(X, dtype=float))
         others = None if Y is None else np.atleast_2d(np.asarray(Y, dtype=float))

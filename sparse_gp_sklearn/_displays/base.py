@@ -12,7 +12,7 @@ from typing import Any, Self
 import numpy as np
 
 from .._execution.backend import HostArray
-from .._fitting.model import Model
+from .._model.model import Model
 from .._predictive import Unwrapped
 
 

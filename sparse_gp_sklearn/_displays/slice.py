@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from sklearn.utils import check_array, check_consistent_length
 
 from .._execution.backend import HostArray
-from .._fitting.model import Model
+from .._model.model import Model
 from .._predictive import Predictive, unwrap
 from .._validation import check_integer
 from .base import Display, default_names, position, some_rows

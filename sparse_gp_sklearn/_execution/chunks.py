@@ -141,6 +141,10 @@ class Engine:
     #: Whether chunks stay in this process from one pass to the next.
     keeps: bool = True
 
+    def alone(self) -> Engine:
+        """The same engine, for a task that one of its threads runs."""
+        return Engine(self.backend, Workers(), self.keeps)
+
     def chunks(self, rows: Rows, labels: HostArray, n_inducing: int, held: int = 0) -> LocalChunks:
         """Chunk host rows by their block labels.
 

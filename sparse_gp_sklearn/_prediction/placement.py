@@ -7,6 +7,7 @@ from weakref import WeakKeyDictionary
 
 from .._execution.backend import Backend
 from .._inference.posterior import Posterior, Sums
+from .._inference.prior import Prior
 from .rules import Rule
 
 #: A copy keeps its factor and its search tree between calls, for as long as the original lives.
@@ -23,6 +24,13 @@ def posterior_on(backend: Backend, posterior: Posterior) -> Posterior:
         LA_inv=move(posterior.LA_inv),
         m=move(posterior.m),
     )
+
+
+def posterior_on_host(posterior: Posterior) -> Posterior:
+    """A posterior of any backend, as the host builds it from the same sums."""
+    prior, move = posterior.prior, posterior.prior.backend.to_host
+    on_host = Prior(prior.covariance, move(prior.Z), move(prior.Luu_inv))
+    return Posterior.build(on_host, Sums(*map(move, posterior.sums)))
 
 
 def rule_on(backend: Backend, rule: Rule) -> Rule:

@@ -1,0 +1,73 @@
+"""Labels as classes, their weights, and problems of one class against the rest."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any, TypeAlias
+
+import numpy as np
+from sklearn.utils.class_weight import compute_class_weight
+
+from .._execution.backend import HostArray
+from .._validation import check_choice
+from .arguments import per_row, read_labels
+from .cells import as_array
+from .rows import Observations
+
+#: Sorted labels, and the total weight of each.
+Totals: TypeAlias = tuple[HostArray, HostArray]
+
+
+def _totals(labels: HostArray, weight: HostArray) -> Totals:
+    distinct, codes = np.unique(labels, return_inverse=True)
+    return distinct, np.bincount(codes, weight)
+
+
+def class_totals(given: dict[str, Any]) -> Totals:
+    """Those of the arguments of ``fit``, or of a piece of them."""
+    n = given["X"].shape[0]
+    return _totals(
+        read_labels(given["y"], n), per_row("sample_weight", given["sample_weight"], n, 1.0)
+    )
+
+
+def joined_totals(left: Totals, right: Totals) -> Totals:
+    """Those of two pieces."""
+    return _totals(*map(np.concatenate, zip(left, right, strict=True)))
+
+
+def class_factors(class_weight: Any, labels: HostArray, totals: HostArray) -> HostArray:
+    """The factor on each label's probability. A label that is no class has zero."""
+    if not isinstance(class_weight, Mapping):
+        check_choice("class_weight", class_weight, ["balanced", None], "a dict")
+    if not totals.any():
+        raise ValueError("Every sample weight is zero. At least one must be non-zero.")
+    if class_weight == "balanced":
+        factors = totals.max() / np.where(totals > 0, totals, 1.0)
+    else:
+        factors = compute_class_weight(
+            class_weight and dict(class_weight), classes=labels, y=labels
+        )
+    factors = per_row("class_weight", factors, len(labels), 1.0) * (totals > 0)
+    if np.count_nonzero(factors) < 2:
+        raise ValueError(
+            f"y has only one class with a weight above zero, {labels.tolist()[factors.argmax()]!r}. "
+            "A classifier needs rows of at least two classes."
+        )
+    return np.asarray(factors)
+
+
+def read_codes(classes: HostArray, y: Any, n: int) -> HostArray:
+    """A column of positions among the classes, with -1 for any other label."""
+    labels = as_array(y).ravel()
+    codes = np.searchsorted(classes, labels).clip(max=len(classes) - 1)
+    return np.where(classes[codes] == labels, codes, -1.0)[:, None]
+
+
+def against_rest(code: int, data: Observations) -> Observations | None:
+    """The merged observations of the classes, with y at one for one of them and zero for the rest."""
+    return (
+        replace(data, y=1.0 * (data.y == code), weight=data.weight * (data.y[:, 0] >= 0)).merged()
+        or None
+    )

@@ -1,0 +1,121 @@
+"""Observations under a likelihood, as the rows that the passes read."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from .._execution.backend import HostArray
+from .._execution.chunks import Rows
+from .._likelihood.base import Likelihood
+from .._likelihood.gaussian import Gaussian
+from .rows import Counting, Observations, pool
+
+#: Targets are discrete if they take at most this many values for each observation.
+_DISCRETE = 0.5
+
+
+class Reading(NamedTuple):
+    """How a model reads any observations."""
+
+    likelihood: Gaussian | Likelihood
+    counting: Counting
+
+    @property
+    def sites(self) -> Likelihood | None:
+        """The likelihood, if it needs sites."""
+        return self.likelihood if isinstance(self.likelihood, Likelihood) else None
+
+    def each(self, data: Observations) -> Rows:
+        """One row for each observation."""
+        likelihood, weight, zeros = (
+            self.likelihood,
+            data.weight / self.counting.unit,
+            0 * data.noise,
+        )
+        if isinstance(likelihood, Likelihood):
+            likelihood.check(data.y[:, 0])
+            return Rows(data.X, data.y, weight, zeros, zeros, zeros)
+        repeats = np.maximum(weight - 1.0, 0.0) if self.counting.counts else zeros
+        weight, noise = weight / likelihood.noise_factor(data.X), likelihood.variance(data.noise)
+        return Rows(data.X, likelihood.normalise(data.y), weight, zeros, noise, repeats)
+
+    def noise_variance(self, rows: Rows, white: HostArray) -> HostArray:
+        """The mean noise variance of each target in the user's units, given the kernel's own."""
+        likelihood = self.likelihood
+        if isinstance(likelihood, Likelihood):
+            return np.ravel(likelihood.variance(np.full(1, likelihood.offset)))
+        slope = likelihood.slope(likelihood.to_user(rows.y))
+        return np.asarray(
+            np.mean((white * likelihood.noise_factor(rows.X))[:, None] / slope**2, axis=0)
+        )
+
+    def of(self, data: Observations) -> Training:
+        """Merged observations, less any gross errors."""
+        if (
+            isinstance(self.likelihood, Gaussian)
+            and not (kept := self.likelihood.keeps(data.y)).all()
+        ):
+            data = data.take(kept)
+        return Training(data, self)
+
+
+@dataclass(frozen=True, eq=False)
+class Training:
+    """Merged observations, and their rows."""
+
+    data: Observations
+    reading: Reading
+    #: A factor on each observation's precision, which is under one for an outlier.
+    trust: HostArray | float = 1.0
+
+    @classmethod
+    def start(cls, data: Observations, likelihood: Gaussian | Likelihood) -> Training:
+        """Measure the weights and the targets."""
+        if isinstance(likelihood, Likelihood):
+            counting = Counting.of(data, likelihood.discrete, gaussian=False)
+            return Reading(likelihood.started(data.y, data.weight / counting.unit), counting).of(
+                data
+            )
+        discrete = len(np.unique(data.y[:, 0])) <= _DISCRETE * len(data)
+        counting = Counting.of(data, discrete, gaussian=True)
+        return Reading(likelihood.started(data.y, data.weight), counting).of(data)
+
+    def under(self, likelihood: Gaussian | Likelihood) -> Training:
+        """The same observations under another likelihood."""
+        return replace(self, reading=self.reading._replace(likelihood=likelihood))
+
+    @cached_property
+    def starts(self) -> HostArray:
+        """The first observation of each row."""
+        return self.data.starts if self.reading.likelihood.merges else np.arange(len(self.data))
+
+    @cached_property
+    def each(self) -> Rows:
+        """One row for each observation."""
+        rows = self.reading.each(self.data)
+        return rows._replace(weight=rows.weight * self.trust)
+
+    @cached_property
+    def rows(self) -> Rows:
+        """The distinct rows."""
+        return pool(self.each, self.starts)
+
+    @property
+    def labels(self) -> HostArray | None:
+        """The user's block of each row."""
+        return None if self.data.labels is None else self.data.labels[self.starts]
+
+    @property
+    def arrival(self) -> HostArray:
+        """Where each row first stood in the user's arrays."""
+        return np.minimum.reduceat(self.data.arrival, self.starts)
+
+    def members(self, index: HostArray) -> tuple[HostArray, HostArray]:
+        """The observations of some rows, and the place of each one's row among those."""
+        sizes = np.diff(self.starts, append=len(self.data))[index]
+        owner = np.repeat(np.arange(len(index)), sizes)
+        return (self.starts[index] - np.cumsum(sizes) + sizes)[owner] + np.arange(len(owner)), owner

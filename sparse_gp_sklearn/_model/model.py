@@ -1,0 +1,140 @@
+"""A fitted model: one kernel, conditioned on the rows, for one or more targets."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from sklearn.gaussian_process.kernels import Kernel
+
+from .._data.rows import Observations
+from .._data.training import Reading
+from .._execution.backend import HostArray
+from .._execution.chunks import Engine, Rows, spans
+from .._inference.objective import Approximation
+from .._inference.posterior import Posterior
+from .._likelihood.gaussian import Gaussian
+from .._likelihood.predictive import Predictive
+from .._prediction.moments import predict_mean, predict_moments
+from .._prediction.placement import rule_on
+from .._prediction.rules import BlockRule, NeighborRule, Rule, SharedRule
+from .._search.parts import Partition, Selection
+
+_SPAN = 4096
+
+
+def _nowhere(X: HostArray) -> HostArray:
+    return np.full(len(X), -1)
+
+
+class History(NamedTuple):
+    """What a model needs to learn again."""
+
+    #: All its observations, unless it keeps none.
+    data: Observations | None = None
+    #: Those that had a trust of their own, and that trust.
+    judged: Observations | None = None
+    trust: HostArray | float = 1.0
+    #: The observations at the last search, and the objective for each if it converged.
+    n_searched: int = 0
+    objective: float = np.nan
+    #: After an update: the rows and the largest block when the blocks were last laid out.
+    settled: tuple[int, int] | None = None
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Model:
+    """Its arrays are on the host, and on the model's own scale."""
+
+    kernel: Kernel
+    fixed_noise: float
+    reading: Reading
+    approximation: Approximation
+    #: It has no pseudo-points if the model is the exact GP, though some were selected.
+    posterior: Posterior
+    selection: Selection
+    moves: bool
+    prediction: str
+    n_neighbors: int
+    fades: bool
+    #: Gaussian, or else pseudo-observations. Empty under ``"inducing"``, like their labels.
+    rows: Rows
+    labels: HostArray
+    partition: Partition | None
+    #: The size of the largest block.
+    block_size: int
+    #: Of each target, in the units of y squared.
+    noise_variance: HostArray
+    #: The user's label for each block, if the user gave blocks. Empty under ``"inducing"``.
+    block_names: HostArray | None = None
+    n_iter: int = 0
+    history: History = History()  # noqa: RUF009
+
+    def with_names(self, names: HostArray | None) -> Model:
+        """The model with the names of the user's blocks, which go with the rows."""
+        return replace(
+            self, block_names=names if names is None or self.rows.size else names[:0].copy()
+        )
+
+    @property
+    def _origin(self) -> HostArray | None:
+        return self.rows.X[self.rows.size // 2] if self.rows.size else None
+
+    @cached_property
+    def rule(self) -> Rule:
+        """The prediction rule, which keeps its search tree or factor between calls."""
+        if self.prediction == "neighbors":
+            return NeighborRule(
+                self.posterior, self.rows, self.n_neighbors, self.fades, origin=self._origin
+            )
+        if not self.labels.any():
+            return SharedRule(self.posterior, self.rows)
+        return self._block_rule
+
+    @cached_property
+    def _block_rule(self) -> BlockRule:
+        locate = self.partition.locate if self.partition else _nowhere
+        return BlockRule(self.posterior, self.rows, self.labels, locate, origin=self._origin)
+
+    def blocks_of(self, X: HostArray) -> HostArray:
+        """The block of any row. A model without rows gives -1 where its partitioner names none."""
+        rule = self._block_rule
+        return rule.blocks_of(X) if self.rows.size else rule.locate(X)
+
+    def latent(self, X: HostArray, engine: Engine) -> tuple[HostArray, HostArray]:
+        """The latent mean, one column a target, and the variance that they share."""
+        return predict_moments(rule_on(engine.backend, self.rule), X, engine.workers, False)
+
+    def white(self, X: HostArray, known: HostArray | float = 0.0) -> HostArray:
+        """The kernel's own noise variance at each query, with any that is known."""
+        known, prior = np.broadcast_to(known, len(X)), self.posterior.prior
+        return np.concatenate([prior.noise(X[span], known[span]) for span in spans(len(X), _SPAN)])
+
+    def predictive(
+        self, X: HostArray, mean: HostArray, variance: HostArray, known: HostArray | float = 0.0
+    ) -> Predictive:
+        """The distribution of new observations whose latent function has these moments."""
+        likelihood, white = self.reading.likelihood, self.white(X, known)
+        if isinstance(likelihood, Gaussian):
+            return likelihood.predictive(X, mean, variance, white)
+        return likelihood.predictive(mean, (variance + white)[:, None])
+
+    def distribution(self, X: HostArray, engine: Engine) -> Predictive:
+        """The distribution of a new observation at each query."""
+        return self.predictive(X, *self.latent(X, engine))
+
+    @property
+    def affine(self) -> Gaussian | None:
+        """The likelihood, if the mean of y follows from the latent mean alone."""
+        likelihood = self.reading.likelihood
+        return likelihood if isinstance(likelihood, Gaussian) and likelihood.is_affine else None
+
+    def mean(self, X: HostArray, engine: Engine) -> HostArray:
+        """The mean of y, with none of the variance's work if it needs none."""
+        if not self.affine:
+            return self.distribution(X, engine).mean
+        return self.affine.to_user(
+            predict_mean(rule_on(engine.backend, self.rule), X, engine.workers)
+        )

@@ -1,0 +1,183 @@
+"""What the default likelihood learns from rows left out: warp, noise, outliers and intervals."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from .._data.training import Training
+from .._execution.backend import HostArray
+from .._likelihood.gaussian import ENOUGH_ROWS, Gaussian, leans, spread_inputs
+from .._likelihood.shape import Shape
+from .._likelihood.spread import PRICE, Spread
+from .._likelihood.warp import Warp
+from .design import number
+from .problem import Search
+from .race import SLACK, STAGES, Estimate, heat, starts
+from .residuals import Residuals, independent
+from .samples import Sample
+
+#: The powers of the target that are tried. The first is no warp.
+POWERS = (1.0, 0.0, 0.125, 0.25, 0.375, 0.5, 0.75, 1.5, 2.0)
+#: In robust standard deviations: an outlier is weighted as if it lay this far out.
+OUTLYING = 3.0
+#: Beyond this many, a residual that the fit discounts may be an error and no part of the target.
+_GROSS = 8.0
+#: The most rounds in which discounting outliers uncovers more.
+_ROUNDS = 4
+
+
+def _gaussian(training: Training) -> Gaussian:
+    assert isinstance(training.reading.likelihood, Gaussian)
+    return training.reading.likelihood
+
+
+def adapts(training: Training) -> bool:
+    """Whether the likelihood learns anything here."""
+    likelihood, (n, n_targets) = training.reading.likelihood, training.data.y.shape
+    learns = isinstance(likelihood, Gaussian) and likelihood.adapts and np.ptp(training.data.y) > 0
+    return bool(learns and n_targets == 1 and n >= ENOUGH_ROWS)
+
+
+def _left_out(
+    search: Search, training: Training, sample: Sample, leader: Estimate, y: HostArray | None = None
+) -> Residuals:
+    return Residuals.of(
+        search.engine, training, sample, independent(search.engine, leader.candidate), y=y
+    )
+
+
+def _standardised(z: HostArray) -> HostArray:
+    """In robust standard deviations from the median."""
+    low, middle, high = np.quantile(z, [0.16, 0.5, 0.84])
+    return np.asarray((z - middle) / (0.5 * (high - low) + 1e-300))
+
+
+def rewarped(search: Search, training: Training, sample: Sample, leader: Estimate) -> Training:
+    """The training under the power of the target that predicts rows left out best."""
+    likelihood, data = _gaussian(training), training.data
+    if not likelihood.never_negative:
+        return training
+    first = Warp.over(data.y, 1.0)
+    warps = [first._replace(power=power) for power in POWERS]
+    y = data.y[training.members(sample.index)[0]]
+    warped = np.hstack([warp.forward(y) for warp in warps])
+    warped -= warped.mean(axis=0)
+    found = _left_out(search, training, sample, leader, warped)
+    count = found.count * np.broadcast_to(training.trust, len(data))[found.members]
+    fits = count @ np.log(np.hstack([warp.slope(y) for warp in warps]))
+    fits -= 0.5 * count.sum() * np.log(count @ found.z**2 + 1e-300)
+    fits[0] += PRICE
+    best = int(fits.argmax())
+    if POWERS[best] == (likelihood.warp.power if likelihood.warp else 1.0):
+        return training
+    return training.under(likelihood.warped(warps[best] if best else None, data.y, data.weight))
+
+
+def trusted(training: Training, found: Residuals) -> Training:
+    """The training with the outliers among some residuals discounted."""
+    trust = training.trust + np.zeros(len(training.data))
+    trust[found.members] = (
+        OUTLYING / np.maximum(np.abs(_standardised(found.z[:, 0])), OUTLYING)
+    ) ** 2
+    return replace(training, trust=trust)
+
+
+def _has_outliers(training: Training, found: Residuals) -> bool:
+    """Whether a few residuals hold much of the variance, of a target that is not mostly one value."""
+    y, squares = training.data.y[found.members], _standardised(found.z[:, 0]) ** 2
+    excess = np.maximum(squares - OUTLYING**2, 0.0).sum()
+    return bool(excess > 0.1 * len(y) + 5 * PRICE and np.mean(y == np.median(y)) < 0.5)
+
+
+def _with_noise(training: Training, found: Residuals, leader: Estimate) -> Training | None:
+    table, likelihood = leader.candidate.covariance.table, _gaussian(training)
+    assert table is not None
+    found = found.counted(STAGES[-1])
+    X = training.data.X[found.members]
+    noise = Spread.learn(
+        table.basis.columns, X, found.z[:, 0] * np.sqrt(likelihood.noise_factor(X))
+    )
+    return noise and training.under(replace(likelihood, noise=noise))
+
+
+def _predicts_better(new: Residuals, old: Residuals) -> bool:
+    """Whether absolute errors fell, and squared ones rose by no more than chance."""
+    after, before = (r.error[:, 0] - np.average(r.error[:, 0], weights=r.count) for r in (new, old))
+    rise = new.count * (after**2 - before**2)
+    fall = new.count @ (np.abs(old.error[:, 0]) - np.abs(new.error[:, 0]))
+    return bool(fall > 0 and rise.sum() < np.linalg.norm(rise))
+
+
+def reweighted(
+    search: Search, training: Training, sample: Sample, leader: Estimate
+) -> tuple[Training, Estimate]:
+    """Let the noise vary, then discount outliers, each as far as rows left out agree.
+
+    The mean has been learned first, so that neither can swallow signal.
+    """
+    found = _left_out(search, training, sample, leader)
+
+    def consider(other: Training, afresh: bool = False) -> bool:
+        nonlocal training, leader, found
+        entrants = [leader, *(starts(search, other, sample, leader.candidate) if afresh else [])]
+        problem = sample.problem(search, other, leader.candidate)
+        rival = heat(search, "noise", problem, entrants, SLACK)[0]
+        if better := _predicts_better(after := _left_out(search, other, sample, rival), found):
+            training, leader, found = other, rival, after
+        return better
+
+    def outliers_dominate() -> bool:
+        return bool(np.mean(_standardised(found.z[:, 0]) ** 2) > _GROSS)
+
+    # Such outliers would pass for noise that varies, and may have hidden the signal too.
+    for _ in range(_ROUNDS):
+        dominate = _has_outliers(training, found) and outliers_dominate()
+        before = np.median(np.abs(found.error))
+        if not (dominate and consider(trusted(training, found), afresh=True)):
+            break
+        if np.median(np.abs(found.error)) > 0.9 * before:
+            break
+    if varying := _with_noise(training, found, leader):
+        consider(varying)
+    if _has_outliers(training, found):
+        consider(trusted(training, found))
+    return training, leader
+
+
+def optimism(leader: Estimate, size: int) -> float:
+    """The factor by which errors on new rows exceed those on the rows that chose the kernel."""
+    hyperprior = leader.candidate.hyperprior
+    if hyperprior is None or leader.information is None or not len(hyperprior.noise):
+        return 1.0
+    H = leader.information * size + 1e-3 * np.eye(len(leader.information))
+    prior_share = np.trace(np.linalg.solve(H, hyperprior(leader.candidate.theta).information))
+    return float(np.sqrt(1.0 + 2.0 * np.clip(len(H) - prior_share, 0.0, size) / size))
+
+
+def calibrated(training: Training, found: Residuals, leader: Estimate) -> Gaussian:
+    """The likelihood with the widths and the shape that the model's own residuals have."""
+    likelihood, table = _gaussian(training), leader.candidate.covariance.table
+    assert table is not None
+    found = found.counted(STAGES[-1])
+    X = training.data.X[found.members]
+    total = found.variance + found.noise * likelihood.noise_factor(X)
+    z = found.error[:, 0] / np.sqrt(total)
+    if np.ndim(training.trust):
+        score = _standardised(z)
+        excess = z * (1.0 - _GROSS / np.maximum(np.abs(score), _GROSS))
+        z = z if leans(excess) else z - excess
+
+    inputs = spread_inputs(X, found.mean, total)
+    own = [number(column) for column in inputs.T[-2:]]
+    spread = Spread.learn([*table.basis.columns, *own], inputs, z)
+    spread = spread or Spread.learn([{}] * X.shape[1] + own, inputs, z)
+    z = z / spread(inputs) if spread else z
+    size = float(np.sqrt(np.mean(z**2))) or 1.0
+    shape = Shape.learn(z / size, found.mean[:, 0])
+    if not (spread or shape or len(z) * np.log(size) ** 2 > PRICE):
+        size = 1.0
+    return replace(
+        likelihood, spread=spread, inflation=size, most_variance=total.max(), shape=shape
+    )

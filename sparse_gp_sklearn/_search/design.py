@@ -1,0 +1,131 @@
+"""The default kernel: which terms each column gets, from what it holds."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from scipy.stats import rankdata
+from sklearn.gaussian_process.kernels import ConstantKernel, Kernel
+
+from .._covariance.basis import Basis, Column
+from .._covariance.table_kernel import TableKernel
+from .._data.columns import Kind
+from .._execution.backend import HostArray
+from .._execution.chunks import Rows
+from .._geometry import GAP, local_spread
+
+#: Bounds on the amplitude, relative to the variance of y, and on the weight of a term.
+AMPLITUDE_BOUNDS = (1e-6, 1e3)
+_WEIGHT_BOUNDS = (1e-14, 1e14)
+#: Columns are measured on at most this many rows.
+_ROWS = 2**15
+#: A curve has this many straight pieces. With fewer rows than that for each column, it has none.
+PIECES = 8
+#: A column that is correlated less than this with its ranks gets those as a coordinate too.
+UNEVEN = 0.93
+#: Values or levels with this many rows each get an effect, or a mean as a coordinate.
+ROWS_A_VALUE, ROWS_A_MEAN = 4, 20
+#: A category with this many levels for each row is an identifier.
+_IDENTIFIER = 0.95
+#: The cycles of a date, in days, with the most harmonics of each.
+CYCLES = ((1.0, 6), (7.0, 7), (365.2425, 8))
+
+
+def number(values: HostArray, curved: bool = True) -> Column:
+    """A numeric column."""
+    missing = values == GAP
+    values = values[~missing]
+    distinct = np.unique(values)
+    if len(distinct) < 2:
+        return (
+            {"unit": (float(distinct[0]), 1.0), "gaps": True}
+            if len(distinct) and missing.any()
+            else {}
+        )
+    centre, spread = float(np.median(values)), float(local_spread(values[:, None])[0])
+    z, distinct = (values - centre) / spread, (distinct - centre) / spread
+    low, high = distinct[[0, -1]].tolist()
+    line = (2 * low - high, 2 * high - low, 1.0 / float((z / (high - low)).std() * (high - low)))
+    column: Column = {"unit": (centre, spread), "line": line, "gaps": bool(missing.any())}
+    if curved and len(distinct) > 2:
+        # Half of the weight goes to distinct values, so that a common one cannot take every knot.
+        mixed = np.append(z, np.repeat(distinct, len(z) // len(distinct)))
+        levels = np.linspace(0.002, 0.998, PIECES + 1)
+        knots = (
+            distinct if len(distinct) <= PIECES + 1 else np.quantile(mixed, levels, method="lower")
+        )
+        if len(knots := np.unique(knots)) > 2:
+            ranks = np.interp(z, knots, np.arange(len(knots)))
+            uneven = np.corrcoef(z / (high - low), ranks)[0, 1] < UNEVEN
+            column |= {"knots": tuple(knots.tolist()), "rank": bool(uneven)}
+        if PIECES + 1 < len(distinct) <= len(z) / ROWS_A_VALUE:
+            column["step"] = max(float(np.diff(distinct).min()), 1e-9)
+    return column
+
+
+def _cycles(days: HostArray) -> Column:
+    """The cycles that the range repeats and the spacing resolves."""
+    days = np.unique(days[days != GAP])
+    span, step = float(np.ptp(days)), float(np.quantile(np.diff(days), 0.1))
+    harmonics = [
+        (p, min(most, int(0.5 * p / step + 1e-6))) for p, most in CYCLES if span >= 1.5 * p
+    ]
+    yearly = step <= 1 and span >= ROWS_A_VALUE * CYCLES[-1][0]
+    return {"cycles": tuple(cycle for cycle in harmonics if cycle[1]), "yearly": bool(yearly)}
+
+
+def _category(codes: HostArray, scores: HostArray | None) -> Column:
+    counts = np.bincount(codes)
+    present = np.count_nonzero(counts)
+    if not 1 < present < max(_IDENTIFIER * len(codes), PIECES):
+        return {}
+    column: Column = {"levels": len(counts)}
+    if scores is not None and PIECES < present <= len(codes) / ROWS_A_MEAN:
+        # A level's mean holds its own rows' noise, so it is shrunk, and used only if that is little.
+        means = np.bincount(codes, scores) / np.maximum(counts, 1)
+        within = np.mean((scores - means[codes]) ** 2) / np.maximum(counts, 1)
+        between = np.mean((means**2 - within)[codes])
+        if between > ROWS_A_VALUE * np.mean(within[codes]):
+            column["means"] = tuple((means * between**0.5 / (between + within)).tolist())
+    return column
+
+
+def describe(rows: Rows, kinds: Sequence[Kind], low_rank: bool) -> list[Column]:
+    """The terms of each column. A model that has only its pseudo-points needs ``low_rank`` ones."""
+    some = slice(None, None, -(-rows.size // _ROWS))
+    curved = not low_rank and rows.size >= PIECES * len(kinds)
+    scores = None
+    if Kind.CATEGORY in kinds and rows.y.shape[1] == 1:
+        scores = (rankdata(rows.y[:, 0]) - 0.5 * (rows.size + 1)) / rows.size
+    columns = []
+    for kind, values in zip(kinds, rows.X.T, strict=True):
+        if kind is Kind.CATEGORY:
+            column = _category(values.astype(int), scores)
+        else:
+            column = number(values[some], curved) or number(values, curved)
+            if column and not column["gaps"]:
+                column["gaps"] = bool((values == GAP).any())
+            if kind is Kind.DATE and "line" in column:
+                column |= _cycles(values)
+        columns.append(column)
+    return columns
+
+
+def default_kernel(columns: Sequence[Column], variance: float) -> Kernel:
+    """An amplitude times a table kernel whose shares are the terms' weights."""
+    basis = Basis(columns)
+    table = TableKernel(
+        columns, basis.spread, np.ones(len(basis.terms)), np.ones(3), _WEIGHT_BOUNDS
+    )
+    return ConstantKernel(variance, tuple(variance * b for b in AMPLITUDE_BOUNDS)) * table
+
+
+def with_length_scales(kernel: Any) -> None:
+    """Restate a fitted table kernel, in place, as a length scale a column and shares of that."""
+    basis = Basis(kernel.columns)
+    total = np.bincount(basis.source + 1, np.ravel(kernel.share), len(basis.spread) + 1)
+    total = np.append(1.0, np.maximum(total[1:], _WEIGHT_BOUNDS[0]))
+    kernel.share, kernel.share_bounds = kernel.share / total[basis.source + 1], (1e-40, 1e20)
+    kernel.length_scale = basis.spread / np.sqrt(total[1:])

@@ -1,0 +1,99 @@
+"""The prior on the default kernel's hyperparameters. All of the search's regularisation is here.
+
+The log weights of the terms of one kind follow a Student's t about a common level, which is
+learned. Few rows thus leave many columns tied, while its tails let a column that matters break
+away at a price. The fewer rows there are for each column, the closer the tie.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from .._covariance import Covariance, Role
+from .._execution.backend import HostArray
+from .optimisers import Point
+
+#: The t's scale at one row a column, its growth with their number, and its range.
+TIE, _TIE_GROWTH, _TIE_RANGE = 0.5, 0.4, (0.5, 2.0)
+#: In nats: the price of a log weight that lies e times as far out.
+PRICE = 4.0
+#: The standard deviation of a level, of the log amplitude and of the log odds of a profile.
+_WIDTH = 3.0
+#: In nats: the price of dividing the noise by e, which only noise-free rows will pay.
+_NOISE_PRICE = 0.5
+#: The share of the variance that each kind of effect is expected to hold.
+_EFFECT_SHARE = 0.05
+
+
+def _heavy(offset: HostArray, scale: float) -> tuple[float, HostArray]:
+    """The t's log density, and the precision of the Gaussian that touches it there."""
+    room = PRICE * scale**2
+    return -0.5 * PRICE * float(np.log1p(offset**2 / room).sum()), PRICE / (room + offset**2)
+
+
+@dataclass(frozen=True, eq=False)
+class Hyperprior:
+    """Theta holds the amplitude, the odds of the profiles, the terms' weights and any noise."""
+
+    #: The most probable theta, which is the search's first start.
+    centre: HostArray
+    #: The places in theta of each kind of term, and of all effects.
+    kinds: list[HostArray]
+    effects: HostArray
+    noise: HostArray
+    tie: float
+
+    @classmethod
+    def of(cls, covariance: Covariance, n_rows: int) -> Hyperprior:
+        """For a default kernel at its first values."""
+        assert covariance.table is not None
+        basis, first = covariance.table.basis, covariance.table.share.slot
+        assert first is not None
+        places: dict[tuple[str, bool], list[int]] = {}
+        for place, term in enumerate(basis.terms, first.start):
+            # A category's distance is as plain as a number's, so they share a level.
+            kind = "value" if term.kind == "level" and not term.additive else term.kind
+            places.setdefault((kind, term.additive), []).append(place)
+        centre, n_columns = covariance.theta.copy(), max(len(set(basis.source)) - 1, 1)
+        centre[1 : first.start] = [-3.0, -1.0, 0.0]
+        centre[first] = np.log(np.where(basis.additive, _EFFECT_SHARE, 1.0) / n_columns)
+        tie = float(np.clip(TIE * (n_rows / n_columns) ** _TIE_GROWTH, *_TIE_RANGE))
+        effects, noise = (
+            first.start + np.flatnonzero(basis.additive),
+            covariance.roles == Role.NOISE,
+        )
+        return cls(
+            centre, list(map(np.array, places.values())), effects, np.flatnonzero(noise), tie
+        )
+
+    def __call__(self, theta: HostArray) -> Point:
+        """The log density up to a constant, its gradient, and a positive curvature."""
+        offset = theta - self.centre
+        offset[self.effects] += offset[0]  # an effect's weight is relative to the amplitude
+        value, gradient, H = 0.0, np.zeros(len(theta)), np.zeros((len(theta),) * 2)
+        value, precision = _heavy(offset[:4], _WIDTH)
+        gradient[:4], H[:4, :4] = -precision * offset[:4], np.diag(precision)
+        for places in self.kinds:
+            own = offset[places]
+            level = np.median(own, keepdims=True)
+            for _ in range(50):
+                (of_own, precision), (of_level, pull) = (
+                    _heavy(own - level, self.tie),
+                    _heavy(level, _WIDTH),
+                )
+                before, level = level, precision @ own / (total := precision.sum() + pull)
+                if abs(level - before) < 1e-7:
+                    break
+            value += of_own + of_level
+            gradient[places] = -precision * (own - level)
+            H[np.ix_(places, places)] = np.diag(precision) - np.outer(precision, precision / total)
+        gradient[0] += gradient[self.effects].sum()
+        H[0] += H[self.effects].sum(axis=0)
+        H[:, 0] += H[:, self.effects].sum(axis=1)
+
+        below = offset[self.noise]
+        value -= _NOISE_PRICE * float(np.logaddexp(0.0, -below).sum())
+        gradient[self.noise] = _NOISE_PRICE / (1.0 + np.exp(below))
+        return Point(value, gradient, H)

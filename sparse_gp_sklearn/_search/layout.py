@@ -1,0 +1,171 @@
+"""Choose the pseudo-points and the blocks, and state the objective that they give."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from sklearn.gaussian_process.kernels import Kernel
+
+from .._covariance import Covariance
+from .._data.rows import Observations
+from .._data.shards import STRIDE, Source
+from .._data.training import Reading, Training
+from .._execution.backend import HostArray
+from .._execution.chunks import Chunked, Engine, Rows
+from .._execution.partitions import PartitionedChunks
+from .._inference.objective import Approximation
+from .._validation import is_auto
+from .parts import Partition, Parts, Selection
+from .problem import Problem, chunked
+from .samples import Sample
+from .settings import Plan, Settings, check_block_size
+from .sizes import select_automatically
+from .starts import Candidate
+
+#: Labels the rows of one shard with their blocks.
+Cut: TypeAlias = Callable[[Training], HostArray]
+
+
+class Layout(NamedTuple):
+    """The pseudo-points and the blocks."""
+
+    selection: Selection
+    labels: HostArray
+    partition: Partition | None = None
+    #: The same partitioner, for rows beyond the sample.
+    cut: Cut | None = None
+
+
+def _cut(parts: Parts, arguments: tuple[Any, ...], shard: Training) -> HostArray:
+    return replace(parts, X=shard.rows.X, arrival=shard.arrival).partition(*arguments)[0]
+
+
+def _labels(cut: Cut | None, shard: Training) -> HostArray:
+    if (labels := shard.labels) is not None:
+        return np.asarray(labels % STRIDE)
+    return np.arange(shard.rows.size) if cut is None else cut(shard)
+
+
+def _read(reading: Reading, data: Observations) -> Training | None:
+    return training if len((training := reading.of(data)).data) else None
+
+
+def _largest_block(cut: Cut | None, shard: Training) -> int:
+    return int(np.bincount(_labels(cut, shard)).max())
+
+
+def _chunks(
+    engine: Engine, cut: Cut | None, model: tuple[Covariance, Approximation, int], shard: Training
+) -> Chunked:
+    labels = _labels(cut, shard)
+    check_block_size(np.bincount(labels).max())
+    return chunked(engine, shard.rows, labels, *model)
+
+
+@dataclass(frozen=True, eq=False)
+class Setup:
+    """Rows, and the settings under which they are laid out."""
+
+    settings: Settings
+    plan: Plan
+    engine: Engine
+    reading: Reading
+    rows: Rows
+    arrival: HostArray
+    #: The user's blocks, if any.
+    labels: HostArray | None
+    #: For the parts, which must not disturb the search's own draws.
+    seed: int
+    #: If the rows are only a sample, its shards hold them all. Blocks are cut within each.
+    source: Source | None = None
+
+    def _parts(self, kernel: Kernel, covariance: Covariance) -> Parts:
+        return Parts(self.rows.X, self.arrival, kernel, covariance, self.seed)
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether the model will be the exact GP, whatever the pseudo-points."""
+        one_block = self.plan.block_size == self.rows.size and self.labels is None
+        local = self.settings.resolve_prediction(1) == "block"
+        return one_block and local and self.plan.approximation.power == 1
+
+    def select(self, kernel: Kernel, covariance: Covariance) -> Selection:
+        """The pseudo-points, in a kernel's metric."""
+        parts, most, settings = self._parts(kernel, covariance), self.plan.n_inducing, self.settings
+        if not is_auto(settings.selector):
+            return parts.select(settings.selector, most)
+        if self.is_exact:
+            return parts.select("random", most)
+        return select_automatically(
+            parts, self.rows, most, is_auto(settings.n_inducing), settings.has_sites
+        )
+
+    def partition(self, kernel: Kernel, covariance: Covariance, selection: Selection) -> Layout:
+        """The blocks, in a kernel's metric."""
+        if self.labels is not None:
+            return Layout(selection, self.labels)
+        if self.settings.asked_block_size == 1 or (
+            self.plan.block_size == 1 and self.settings.cuts_by_tree
+        ):
+            return Layout(selection, np.arange(self.rows.size))
+        parts = self._parts(kernel, covariance)
+        arguments = (self.settings.partitioner, self.plan.block_size, selection.Z)
+        labels, partition = parts.partition(*arguments)
+        check_block_size(np.bincount(labels).max())
+        no_rows = replace(parts, X=parts.X[:0].copy(), arrival=parts.arrival[:0].copy())
+        return Layout(selection, labels, partition, partial(_cut, no_rows, arguments))
+
+    def largest_block(self, layout: Layout) -> int:
+        """The size of the largest block among all rows. In shards, it takes a pass."""
+        if not (self.source and self.source.shards) or (self.labels is None and layout.cut is None):
+            return int(np.bincount(layout.labels).max())
+        shards = self.source.shards.map(partial(_read, self.reading))
+        return int(shards.map(partial(_largest_block, layout.cut)).reduce(max))
+
+    def problem(
+        self, layout: Layout, candidate: Candidate, sample: Sample | None = None, keep: bool = False
+    ) -> Problem:
+        """The model's objective, on all rows or on some whole blocks.
+
+        It drops pseudo-points that have no effect. ``keep`` suits one that is evaluated often.
+        """
+        approximation, Z, covariance = (
+            self.plan.approximation,
+            layout.selection.Z,
+            candidate.covariance,
+        )
+        shards = self.source and self.source.shards
+        one_block = (
+            not (shards or layout.labels.any()) and self.settings.resolve_prediction(1) == "block"
+        )
+        if one_block and approximation.power == 1:
+            Z = Z[:0]
+        model = (covariance, approximation, len(Z))
+        data: Chunked
+        if sample is None and self.source and shards:
+            chunks = shards.map(partial(_read, self.reading))
+            chunks = chunks.map(partial(_chunks, shards.engine, layout.cut, model))
+            data, size = PartitionedChunks(chunks.keep() if keep else chunks), self.source.size
+        else:
+            rows = self.rows if sample is None else self.rows.take(sample.index)
+            labels = layout.labels if sample is None else sample.labels
+            data, size = chunked(self.engine, rows, labels, *model), rows.size
+        moves, tolerance = (
+            self.plan.optimize_inducing and len(Z) > 0,
+            0.1 * self.settings.tol * size,
+        )
+        return Problem(
+            covariance,
+            data,
+            size,
+            Z,
+            approximation,
+            moves,
+            candidate.hyperprior,
+            self.reading.sites,
+            tolerance,
+        )

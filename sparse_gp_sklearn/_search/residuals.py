@@ -1,0 +1,92 @@
+"""Each observation's prediction from all the others of a sample."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from .._data.training import Training
+from .._execution.backend import HostArray
+from .._execution.chunks import Engine
+from .._inference.cavities import cavities
+from .._inference.objective import EXACT, Approximation
+from .._inference.posterior import Posterior, Sums
+from .._inference.prior import Prior
+from .problem import chunked
+from .samples import Sample
+from .starts import Candidate
+
+
+def independent(engine: Engine, candidate: Candidate) -> Posterior:
+    """The posterior of no pseudo-points, under which blocks are independent."""
+    zeros, covariance = engine.backend.zeros, candidate.covariance
+    prior = Prior.build(covariance, zeros(0, len(covariance.spread)))
+    return Posterior.build(prior, Sums(zeros(0, 0), zeros(0, 1), zeros()))
+
+
+class Residuals(NamedTuple):
+    """One entry an observation, on the model's scale."""
+
+    #: The observations' numbers.
+    members: HostArray
+    #: The prediction and its error, with one column a target.
+    mean: HostArray
+    error: HostArray
+    #: The latent variance, and that of the kernel's noise.
+    variance: HostArray
+    noise: HostArray
+    #: The factor on the noise that the observation's weight and place give it, trusted in full.
+    factor: HostArray
+    #: The independent observations that each stands for.
+    count: HostArray
+
+    @classmethod
+    def of(
+        cls,
+        engine: Engine,
+        training: Training,
+        sample: Sample,
+        posterior: Posterior,
+        approximation: Approximation = EXACT,
+        y: HostArray | None = None,
+    ) -> Residuals:
+        """``y`` holds other normalised targets for the sample's observations, if any."""
+        members, owner = training.members(sample.index)
+        each, rows, prior = (
+            training.each.take(members),
+            training.rows.take(sample.index),
+            posterior.prior,
+        )
+        if y is not None:
+            sums = np.add.reduceat(
+                each.weight[:, None] * y, np.searchsorted(owner, np.arange(rows.size))
+            )
+            each, rows = each._replace(y=y), rows._replace(y=sums / rows.weight[:, None])
+        data = chunked(engine, rows, sample.labels, prior.covariance, approximation, len(prior.Z))
+        mean, variance = (part[owner] for part in cavities(posterior, approximation, data))
+        backend = prior.backend
+        noise = backend.to_host(prior.noise(*map(backend.asarray, (rows.X, rows.noise))))[owner]
+
+        # A cavity lacks the whole row, so the row's other observations are put back.
+        count = each.repeats + 1.0
+        own, whole = each.weight / count, rows.weight[owner]
+        pull = (whole[:, None] * rows.y[owner] - own[:, None] * each.y) / noise[:, None]
+        shrink = 1.0 / (1.0 + variance * (whole - own).clip(0.0) / noise)
+        mean = (mean + variance[:, None] * pull * (whole > own * (1 + 1e-9))[:, None]) * shrink[
+            :, None
+        ]
+        trust = np.broadcast_to(training.trust, len(training.data))[members]
+        return cls(members, mean, each.y - mean, variance * shrink, noise, trust / own, count)
+
+    @property
+    def z(self) -> HostArray:
+        """The standardised errors."""
+        return np.asarray(self.error / np.sqrt(self.variance + self.noise * self.factor)[:, None])
+
+    def counted(self, most: int) -> Residuals:
+        """At most this many, each as often as its count says."""
+        ends = np.cumsum(self.count)
+        size = int(min(round(ends[-1]), most))
+        index = np.searchsorted(ends, (np.arange(size) + 0.5) * ends[-1] / size)
+        return Residuals(*(field[index] for field in self))

@@ -1,0 +1,80 @@
+"""Samples of small independent blocks.
+
+Exact GPs on such blocks estimate a kernel well, and their information matrix is cheap, so Newton
+steps converge in a few iterations.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from .. import _tree
+from .._covariance import Covariance
+from .._data.training import Training
+from .._execution.backend import HostArray
+from .problem import Problem, Search, chunked
+from .starts import Candidate
+
+#: The share of a sample whose blocks hold rows from everywhere, and so see the long range.
+SCATTERED = 1 / 3
+
+
+def compact_blocks(covariance: Covariance, X: HostArray, block_size: int) -> HostArray:
+    """Labels of blocks of near rows."""
+    if len(X) <= block_size:
+        return np.zeros(len(X), dtype=int)
+    points = covariance.embed(X)
+    points -= points[len(X) // 2].copy()
+    return _tree.grow(points, -(-len(X) // block_size))[0]
+
+
+class Sample(NamedTuple):
+    """Some of the training rows, and the block of each."""
+
+    index: HostArray
+    labels: HostArray
+
+    @classmethod
+    def cut(
+        cls,
+        covariance: Covariance,
+        X: HostArray,
+        size: int,
+        block_size: int,
+        rng: np.random.RandomState,
+    ) -> Sample:
+        """About ``size`` rows, cut in a kernel's metric."""
+        size, order = min(size, len(X)), rng.permutation(len(X))
+        count = -(-size // block_size)
+        scattered = int(SCATTERED * count + 0.1)
+        far, rest = np.split(order, [scattered * size // count])
+        rest = np.sort(rest)
+        near = Sample(rest, compact_blocks(covariance, X[rest], -(-size // count)))
+        near = near.some(size - len(far), rng)
+        labels = np.append(np.arange(len(far)) % max(scattered, 1), scattered + near.labels)
+        return cls(np.append(far, near.index), labels)
+
+    def some(self, most_rows: float, rng: np.random.RandomState) -> Sample:
+        """Whole blocks, drawn at random until they hold ``most_rows``."""
+        if len(self.index) <= most_rows:
+            return self
+        sizes = np.bincount(self.labels)
+        order = rng.permutation(len(sizes))
+        chosen = np.zeros(len(sizes), dtype=bool)
+        chosen[order[: 1 + np.searchsorted(np.cumsum(sizes[order]), most_rows)]] = True
+        return Sample(self.index[chosen[self.labels]], self.labels[chosen[self.labels]])
+
+    def problem(self, search: Search, training: Training, candidate: Candidate) -> Problem:
+        """The objective of a kernel on these blocks."""
+        rows, covariance = training.rows.take(self.index), candidate.covariance
+        return Problem(
+            covariance,
+            chunked(search.engine, rows, self.labels, covariance),
+            rows.size,
+            rows.X[:0],
+            hyperprior=candidate.hyperprior,
+            likelihood=training.reading.sites,
+            tolerance=search.tol * rows.size,
+        )

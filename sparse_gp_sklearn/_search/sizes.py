@@ -1,0 +1,67 @@
+"""The ``"auto"`` pseudo-points and neighbours, from what the fitted kernel says they would add."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from .._execution.backend import HostArray
+from .._execution.chunks import Engine, Rows
+from .._inference.posterior import Posterior
+from .._neighbors import NeighborIndex
+from .._prediction.conditional import Conditional, Observed
+from ..selection import GreedyVarianceSelector
+from .parts import Parts, Selection
+
+#: Pseudo-points are enough once the variance that they leave is this share of noise / √rows.
+_NEGLIGIBLE = 0.1
+#: Neighbours double from the fewest, while that gains this many nats for each prediction.
+_FEWEST_NEIGHBORS = 32
+_WORTH_DOUBLING = 0.002
+#: Training rows that stand in for queries. The gain varies little between them.
+_PROBES = 48
+
+
+def select_automatically(
+    parts: Parts, rows: Rows, most: int, may_stop_early: bool, has_sites: bool
+) -> Selection:
+    """Greedy points if they explain practically all of the prior, and k-means centres otherwise.
+
+    Where much stays unexplained the greedy choice goes to outliers, and k-means to the rows.
+    """
+    covariance, some = parts.covariance, rows.take(slice(None, None, -(-rows.size // _PROBES)))
+    variance = covariance.variance(some.X)[0].max()
+    noise = np.mean(covariance.noise(some.X)[0] + some.noise) + has_sites
+    tol = _NEGLIGIBLE * noise / max(variance * np.sqrt(rows.size), 1e-300)
+    greedy = parts.select(GreedyVarianceSelector(tol=float(np.clip(tol, 1e-9, 1e-3))), most)
+    if len(greedy.Z) == most:
+        return parts.select("kmeans", most)
+    return greedy if may_stop_early else parts.select("greedy", most)
+
+
+def enough_neighbors(engine: Engine, posterior: Posterior, rows: Rows, most: int) -> int:
+    """The number of neighbours beyond which predictive variances hardly shrink."""
+    if most >= rows.size:
+        return rows.size
+    prior, backend = posterior.prior, posterior.prior.backend
+    probes = rows.X[np.linspace(0, rows.size - 1, _PROBES).astype(int)]
+    embed = prior.covariance.embed
+    nearest = NeighborIndex(embed(rows.X)).nearest(embed(probes), most + 1)[:, 1:]
+
+    def log_std(probe: HostArray, k: int) -> float:
+        X, members = backend.asarray(probes[probe, None]), nearest[probe, :k]
+        given = Conditional.build(posterior, members, Observed.build(posterior, rows.take(members)))
+        variance = given.spread(X, *given.kernels(X)).variance + given.observed.S.mean()
+        return 0.5 * float(backend.xp.log(variance).sum())
+
+    def mean_log_std(k: int) -> float:
+        groups = np.split(np.arange(_PROBES), 4)
+        return sum(engine.workers.map(lambda probe: log_std(probe, k), groups)) / _PROBES
+
+    k, current = _FEWEST_NEIGHBORS, mean_log_std(_FEWEST_NEIGHBORS)
+    while k < most:
+        more = min(2 * k, most)
+        following = mean_log_std(more)
+        if current - following < _WORTH_DOUBLING * np.log2(more / k):
+            break
+        k, current = more, following
+    return k
