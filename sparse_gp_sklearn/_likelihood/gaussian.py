@@ -62,8 +62,6 @@ class Gaussian:
     Gaussian(power=0, never_negative=True)
     """
 
-    __module__ = "sparse_gp_sklearn.likelihoods"
-
     merges: ClassVar[bool] = True
     #: Whether to learn more than one variance, to centre and scale, and to share one scale.
     adapts: bool = False
@@ -189,6 +187,9 @@ class Gaussian:
             "limits": np.isfinite(self.limits[0]) and "({:.3g}, {:.3g})".format(*self.limits),
         }
         return f"Gaussian({', '.join(f'{k}={v}' for k, v in learned.items() if v)})"
+
+
+Gaussian.__module__ = "sparse_gp_sklearn.likelihoods"
 
 
 def spread_inputs(X: HostArray, mean: HostArray, variance: HostArray) -> HostArray:

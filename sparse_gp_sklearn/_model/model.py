@@ -69,6 +69,8 @@ class Model:
     noise_variance: HostArray
     #: The user's label for each block, if the user gave blocks. Empty under ``"inducing"``.
     block_names: HostArray | None = None
+    #: In format 1, the row from which distances are measured, whose rounding settles ties.
+    origin: HostArray | None = None
     n_iter: int = 0
     history: History = History()  # noqa: RUF009
 
@@ -78,16 +80,12 @@ class Model:
             self, block_names=names if names is None or self.rows.size else names[:0].copy()
         )
 
-    @property
-    def _origin(self) -> HostArray | None:
-        return self.rows.X[self.rows.size // 2] if self.rows.size else None
-
     @cached_property
     def rule(self) -> Rule:
         """The prediction rule, which keeps its search tree or factor between calls."""
         if self.prediction == "neighbors":
             return NeighborRule(
-                self.posterior, self.rows, self.n_neighbors, self.fades, origin=self._origin
+                self.posterior, self.rows, self.n_neighbors, self.fades, origin=self.origin
             )
         if not self.labels.any():
             return SharedRule(self.posterior, self.rows)
@@ -96,7 +94,7 @@ class Model:
     @cached_property
     def _block_rule(self) -> BlockRule:
         locate = self.partition.locate if self.partition else _nowhere
-        return BlockRule(self.posterior, self.rows, self.labels, locate, origin=self._origin)
+        return BlockRule(self.posterior, self.rows, self.labels, locate, origin=self.origin)
 
     def blocks_of(self, X: HostArray) -> HostArray:
         """The block of any row. A model without rows gives -1 where its partitioner names none."""

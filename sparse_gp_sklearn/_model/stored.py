@@ -99,6 +99,7 @@ def _from_format_1(old: dict[str, Any]) -> dict[str, Any]:
             "reading": (likelihood, ()),
             "selection": (old["inducing_points_"], old["selector_"]),
             "rows": rows | {"repeats": rows["weight"] - 1.0},
+            "origin": rows["X"][len(rows["X"]) // 2] if len(rows["X"]) else None,
             "block_size": old["block_size_"],
             "noise_variance": np.ravel(old["noise_variance_"]),
             "history": history._asdict(),

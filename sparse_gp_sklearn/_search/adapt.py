@@ -8,6 +8,7 @@ import numpy as np
 
 from .._data.training import Training
 from .._execution.backend import HostArray
+from .._execution.chunks import Rows
 from .._likelihood.gaussian import ENOUGH_ROWS, Gaussian, leans, spread_inputs
 from .._likelihood.shape import Shape
 from .._likelihood.spread import PRICE, Spread
@@ -146,13 +147,14 @@ def reweighted(
     return training, leader
 
 
-def optimism(leader: Estimate, size: int) -> float:
+def optimism(leader: Estimate, rows: Rows) -> float:
     """The factor by which errors on new rows exceed those on the rows that chose the kernel."""
     hyperprior = leader.candidate.hyperprior
     if hyperprior is None or leader.information is None or not len(hyperprior.noise):
         return 1.0
-    H = leader.information * size + 1e-3 * np.eye(len(leader.information))
+    H = leader.information * rows.size + 1e-3 * np.eye(len(leader.information))
     prior_share = np.trace(np.linalg.solve(H, hyperprior(leader.candidate.theta).information))
+    size = rows.size + rows.repeats.sum()
     return float(np.sqrt(1.0 + 2.0 * np.clip(len(H) - prior_share, 0.0, size) / size))
 
 

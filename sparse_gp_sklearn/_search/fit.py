@@ -112,7 +112,7 @@ def fit_model(
             misfit = np.mean(
                 Residuals.of(engine, training, few, posterior, plan.approximation).z ** 2, axis=0
             )
-        inflation = gaussian.inflation * optimism(finalists[0], len(sample.index))
+        inflation = gaussian.inflation * optimism(finalists[0], rows.take(sample.index))
         reading = reading._replace(likelihood=replace(gaussian, inflation=inflation))
     bound = []
     if settings.kernel is not None and sample is not None:
