@@ -192,7 +192,7 @@ class Basis:
         ramps = np.clip(under_ramps, self._low, self._high)
         ramps -= self._middle
         ramps *= self._gain
-        slots = (level[..., self._slot_column] == self._slot_level) * math.sqrt(0.5)
+        slots = (level[..., self._slot_column] == self._slot_level) * 1.0
         angles = np.clip(X[..., self._wave_column], -_FAR, _FAR) * self._rate + self._phase
         heights = self._height * ~gaps[..., self._wave_column]
         waves, marks = np.sin(angles) * heights, gaps[..., self._gapped] * 1.0
@@ -206,7 +206,7 @@ class Basis:
                 (*self.columns[c]["means"], 0.0), level[..., c].astype(int), mode="clip"
             ),
         )
-        coordinates = [z[..., self._numbers], ramps @ self._to_ranks, marks, slots]
+        coordinates = [z[..., self._numbers], ramps @ self._to_ranks, marks, slots * 0.5**0.5]
         coordinates += [waves[..., self._circles], *means]
         effects = [ramps, marks, slots, waves, np.ones((*X.shape[:-1], 1))]
         if only_distance:

@@ -54,9 +54,9 @@ class Distances:
     def _recompute(self, r2: Array, near: Array) -> None:
         """Replace some entries by sums of squared differences."""
         backend, (n, m), d = self._backend, r2.shape[-2:], self._x.shape[-1]
-        X, Z = self._X.reshape(-1, d), self._Z.reshape(-1, d)
+        X, Z = (A.reshape(math.prod(A.shape[:-1]), d) for A in (self._X, self._Z))  # d may be 0
         flat = r2.reshape(-1)
-        step = max(backend.chunk_elements // d, 1)
+        step = max(backend.chunk_elements // max(d, 1), 1)
         for start in range(0, len(near), step):
             part = near[start : start + step]
             difference = (X[part // m] - Z[part // (n * m) * m + part % m]) * self._inverse_scale

@@ -25,6 +25,8 @@ STRETCH = 3.0
 _SIGNS = 8
 #: A coordinate whose weight is under this share of the largest doesn't decide who is near.
 _NEGLIGIBLE = 1e-3
+#: Equal rows can get features that differ by rounding, and a slope of 1 / r would magnify that.
+_COINCIDENT = 1e-8
 
 
 def level_signs(codes: HostArray, count: int, salt: int) -> HostArray:
@@ -175,7 +177,7 @@ class Table(Leaf):
             rough_bar = [w * (p - mean) for w, p in zip(mixture[:3], profiles, strict=False)]
 
             # K_bar times −2 dK/ds. Coincident points drop out, but must not divide by zero.
-            G *= w0 / (r + 1e-100) + (w1 + w2 / 3.0)
+            G *= w0 / (r + _COINCIDENT) + (w1 + w2 / 3.0)
             Gr *= w2 / 3.0
             bell *= w3 / STRETCH
             G += Gr

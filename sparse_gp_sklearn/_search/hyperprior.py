@@ -78,7 +78,7 @@ class Hyperprior:
         for places in self.kinds:
             own = offset[places]
             level = np.median(own, keepdims=True)
-            for _ in range(50):
+            for _ in range(1000):
                 (of_own, precision), (of_level, pull) = (
                     _heavy(own - level, self.tie),
                     _heavy(level, _WIDTH),
