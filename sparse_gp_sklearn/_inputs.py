@@ -43,11 +43,12 @@ def _partition_rows(X: HostArray) -> int:
     return min(PARTITION_ROWS, _PARTITION_ELEMENTS // X.shape[1])
 
 
-def _check_beside_memory(others: dict[str, Any]) -> None:
+def check_beside_memory(others: dict[str, Any]) -> None:
+    """Refuse Dask collections whose rows have no fixed order, for an X that is in memory."""
     if any(map(is_dask, others.values())):
-        from ._execution.dask_partitions import check_beside_memory
+        from ._execution import dask_partitions
 
-        check_beside_memory(**others)
+        dask_partitions.check_beside_memory(**others)
 
 
 def checked_table(estimator: Any, X: Any, reset: bool) -> Any:
@@ -93,7 +94,7 @@ class Arguments:
             self._pieces = _dask_pieces(settings, self._given)
             schema = self._pieces.map(learn).reduce(Schema.union)
         else:
-            _check_beside_memory(given)
+            check_beside_memory(given)
             schema = learn(
                 (
                     0,
@@ -214,7 +215,7 @@ def in_memory(estimator: Any, X: Any, **others: Any) -> Any:
             "This result needs all the queries in memory, and X is a Dask collection. Pass "
             "X.compute(). Means and standard deviations from predict need no such step."
         )
-    _check_beside_memory(others)
+    check_beside_memory(others)
     return checked_table(estimator, X, reset=False)
 
 
@@ -250,7 +251,7 @@ def map_queries(
 def predict_beside(estimator: Any, X: Any, **others: Any) -> tuple[HostArray, dict[str, Any]]:
     """Predictions in memory, and per-row arguments in the same order."""
     if not is_dask(X):
-        _check_beside_memory(others)
+        check_beside_memory(others)
         return estimator.predict(X), others
     from ._execution.dask_partitions import gather_with
 

@@ -10,14 +10,19 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import erf, ndtr
+from scipy.special import ndtri
 from sklearn import get_config
 from sklearn.utils import check_array
 from sklearn.utils.metadata_routing import MetadataRequest
 
+from ._crps import crps_of, normal_crps
 from ._data.arguments import per_row
 from ._execution.backend import HostArray
-from ._predictive import Predictive, half_width
+from ._forecast import Forecast
+from ._likelihood.mapped import Normal
+from ._nesting import unwrap
+from ._quantiles import central_levels
+from ._scoring import mean_score
 
 __all__ = [
     "crps",
@@ -26,12 +31,6 @@ __all__ = [
     "log_predictive_density",
     "neg_crps_scorer",
 ]
-
-#: The step, in standard deviations, over which a target transform's slope is measured.
-_STEP = 1e-4
-#: Gauss-Legendre nodes on each side of an observation, out to this many standard deviations.
-_NODES = 24
-_REACH = 6.0
 
 
 def _columns(name: str, values: ArrayLike, like: HostArray | None = None) -> HostArray:
@@ -64,6 +63,11 @@ def _average(values: HostArray, sample_weight: ArrayLike | None) -> float:
     return float(np.average(values[weight > 0].mean(axis=1), weights=weight[weight > 0]))
 
 
+def _check_density(std: HostArray) -> None:
+    if not std.all():
+        raise ValueError("A std of zero has no density. Include the noise in it, or use crps.")
+
+
 def log_predictive_density(
     y_true: ArrayLike, mean: ArrayLike, std: ArrayLike, *, sample_weight: ArrayLike | None = None
 ) -> float:
@@ -90,10 +94,8 @@ def log_predictive_density(
     -1.169
     """
     y, mean, std = _checked(y_true, mean, std)
-    if not std.all():
-        raise ValueError("A std of zero has no density. Include the noise in it, or use crps.")
-    log_density = -0.5 * ((y - mean) / std) ** 2 - np.log(np.sqrt(2 * np.pi) * std)
-    return _average(log_density, sample_weight)
+    _check_density(std)
+    return _average(Normal(mean, std).log_density(y), sample_weight)
 
 
 def crps(
@@ -124,11 +126,7 @@ def crps(
     >>> round(crps([0.0, 1.0], [0.0, 0.0], [1.0, 1.0]), 3)
     0.418
     """
-    y, mean, std = _checked(y_true, mean, std)
-    error = np.abs(y - mean)
-    z = np.divide(error, std, out=np.full(y.shape, np.inf), where=std > 0)
-    width = (np.sqrt(2.0) * np.exp(-0.5 * z**2) - 1.0) / np.sqrt(np.pi)
-    return _average(error * erf(z / np.sqrt(2.0)) + std * width, sample_weight)
+    return _average(normal_crps(*_checked(y_true, mean, std)), sample_weight)
 
 
 def interval_coverage(
@@ -164,42 +162,27 @@ def interval_coverage(
     0.75
     """
     y, mean, std = _checked(y_true, mean, std)
-    return _average(np.abs(y - mean) <= half_width(coverage) * std, sample_weight)
+    reach = -ndtri(central_levels(coverage)[0])
+    return _average(np.abs(y - mean) <= reach * std, sample_weight)
 
 
-def _log_density(found: Predictive, y: HostArray, sample_weight: ArrayLike | None) -> float:
-    """The normal density of the transformed targets, times the transform's slope."""
-    normal = found.to_normal(y)
-    score = log_predictive_density(normal, found.mean, found.std, sample_weight=sample_weight)
-    if not found.transformers:
-        return score
-    around = found._replace(mean=normal)
-    inverse_slope = np.abs(around.at(_STEP) - around.at(-_STEP)) / (2 * _STEP * found.std)
-    return score - _average(np.log(inverse_slope), sample_weight)
+# Pickled searches refer to these two by name.
+def _log_density(found: Forecast, y: HostArray) -> HostArray:
+    if type(found.inner) is Normal:
+        _check_density(found.inner.std)
+    return found.log_density(y)
 
 
-def _neg_crps(found: Predictive, y: HostArray, sample_weight: ArrayLike | None) -> float:
-    """Under a transform, twice the pinball loss of each quantile, integrated over its level."""
-    if not found.transformers:
-        return -crps(y, found.mean, found.std, sample_weight=sample_weight)
-    kink = np.clip((found.to_normal(y) - found.mean) / found.std, -_REACH, _REACH)
-    loss = np.zeros(y.shape)
-    for end in (-_REACH, _REACH):
-        half = 0.5 * (end - kink)
-        for node, weight in zip(*np.polynomial.legendre.leggauss(_NODES), strict=True):
-            z = kink + half * (node + 1.0)
-            density = np.exp(-0.5 * z**2) / np.sqrt(2 * np.pi)
-            pinball = ndtr(-np.sign(end) * z) * np.abs(found.at(z) - y)
-            # Box-Cox and its like have no inverse far out in one tail.
-            loss += 2.0 * weight * np.abs(half) * density * np.nan_to_num(pinball, posinf=0.0)
-    return -_average(loss, sample_weight)
+def _neg_crps(found: Forecast, y: HostArray) -> HostArray:
+    return -crps_of(found, y)
 
 
 class _Scorer:
     """Score a fitted estimator's error bars on some rows. Higher is better.
 
     The estimator is any that :func:`~sparse_gp_sklearn.predict_interval` takes. Under a transform
-    of the target the score is still in the units of y, so transforms can be compared.
+    of the target the score is still in the units of y, so transforms can be compared. A count
+    has a log probability in place of a density. Where one of several targets is NaN, it is skipped.
 
     Examples
     --------
@@ -213,17 +196,13 @@ class _Scorer:
     True
     """
 
-    def __init__(self, name: str, score: Callable[..., float], request: Any = None) -> None:
+    def __init__(self, name: str, score: Callable[..., HostArray], request: Any = None) -> None:
         self._name, self._score, self._request = name, score, request
 
     def __call__(
         self, estimator: Any, X: ArrayLike, y_true: ArrayLike, sample_weight: Any = None
     ) -> float:
-        found = Predictive.of(estimator, X)
-        found.check_separate()
-        y, mean, std = _checked(y_true, found.mean, found.std)
-        with np.errstate(all="ignore"):
-            return self._score(found._replace(mean=mean, std=std), y, sample_weight)
+        return mean_score(self._score, unwrap(estimator), X, y_true, sample_weight)
 
     def set_score_request(self, *, sample_weight: bool | str | None) -> Self:
         """A copy of the scorer that asks metadata routing for the weights, or declines them."""

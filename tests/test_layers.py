@@ -21,7 +21,8 @@ LAYERS = [
     ["selection", "partition"],
     ["_fitting"],
     ["_base", "_inputs", "_progress", "_posterior_tools", "_regressor", "_classifier"],
-    ["_predictive", "_displays", "kernels", "likelihoods", "metrics", "plotting"],
+    ["_forecast", "_crps", "_nesting", "_quantiles", "_scoring"],
+    ["_displays", "kernels", "likelihoods", "metrics", "plotting"],
     ["__init__"],
 ]
 HEIGHT = {name: height for height, names in enumerate(LAYERS) for name in names}

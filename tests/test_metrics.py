@@ -1,6 +1,7 @@
-"""Metrics, scorers and predict_interval, against scipy.stats and quadrature."""
+"""Metrics, scorers, quantiles and intervals, against scipy.stats and quadrature."""
 
 import pickle
+import tracemalloc
 
 import numpy as np
 import pandas as pd
@@ -19,7 +20,7 @@ from sklearn.model_selection import GridSearchCV, KFold, cross_validate
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import PowerTransformer, QuantileTransformer, StandardScaler
 
-from sparse_gp_sklearn import predict_interval
+from sparse_gp_sklearn import SparseGPRegressor, predict_interval, predict_quantiles
 from sparse_gp_sklearn.metrics import (
     crps,
     interval_coverage,
@@ -186,3 +187,84 @@ def test_intervals_say_what_they_need():
     mixed = TransformedTargetRegressor(frozen("exact"), transformer=PCA())
     with pytest.raises(ValueError, match="mixes the targets"):
         predict_interval(mixed.fit(X, two_targets(X, y)), X)
+
+
+@pytest.mark.parametrize("several", [False, True])
+def test_quantiles_follow_the_order_of_their_levels(several):
+    levels = np.array([0.9, 0.1, 0.5, 0.1])
+    model = frozen("exact").fit(X, two_targets(X, y) if several else y)
+    for include_noise in (True, False):
+        normal = stats.norm(*model.predict(X_NEW, return_std=True, include_noise=include_noise))
+        expected = np.stack([normal.ppf(level) for level in levels], axis=1)
+        assert_allclose(predict_quantiles(model, X_NEW, levels, include_noise), expected)
+
+
+def test_quantiles_say_what_they_need():
+    model = BayesianRidge().fit(X, y)
+    for levels in ([], [0.0, 0.5], [5, 95], [[0.5]], ["0.5"], [np.nan], None):
+        with pytest.raises(ValueError, match="between 0 and 1"):
+            predict_quantiles(model, X, levels)
+    with pytest.raises(TypeError, match="cannot leave out its noise"):
+        predict_quantiles(model, X, [0.5], include_noise=False)
+
+
+def test_a_falling_transform_mirrors_a_skewed_distribution():
+    model, counts = frozen("exact", likelihood="poisson"), np.round(np.exp(y))
+    flipped = TransformedTargetRegressor(
+        model, func=lambda t: -10 * t, inverse_func=lambda t: t / -10
+    ).fit(X, counts / -10)
+    model.fit(X, counts)
+    expected = predict_quantiles(model, X, [0.95, 0.7, 0.5]) / -10
+    assert_allclose(predict_quantiles(flipped, X, [0.05, 0.3, 0.5]), expected)
+    assert_allclose(
+        *(log_density_scorer(m, X, t) for m, t in [(flipped, counts / -10), (model, counts)])
+    )
+    assert_allclose(
+        10 * neg_crps_scorer(flipped, X, counts / -10), neg_crps_scorer(model, X, counts)
+    )
+
+
+@pytest.mark.parametrize("scorer", SCORING.values())
+def test_scorers_skip_the_gaps_among_several_targets(scorer):
+    targets = np.exp(np.column_stack([y, -y]))
+    model, single = logged(frozen("exact")).fit(X, targets), logged(frozen("exact"))
+    first = scorer(single.fit(X, targets[:, 0]), X[20:], targets[20:, 0])
+    second = scorer(single.fit(X, targets[:, 1]), X[:50], targets[:50, 1])
+    targets[:20, 0] = targets[50:, 1] = np.nan
+    assert_allclose(scorer(model, X, targets), (40 * first + 50 * second) / 90)
+    with pytest.raises(ValueError, match="every target is NaN"):
+        scorer(model, X, targets * np.nan)
+    with pytest.raises(ValueError, match="y_true contains NaN"):
+        scorer(single, X, targets[:, 0])
+    with pytest.raises(ValueError, match="Give the 2 that are predicted"):
+        scorer(model, X, np.exp(y))
+
+
+def test_a_memory_map_is_read_in_slices(tmp_path, monkeypatch):
+    monkeypatch.setattr("sparse_gp_sklearn._nesting.PARTITION_ROWS", 1000)
+    rows, values = surface(40_000, seed=2)
+    np.save(tmp_path / "X.npy", rows)
+    mapped, model = np.load(tmp_path / "X.npy", mmap_mode="r"), frozen("compact").fit(X, y)
+    normal = stats.norm(*model.predict(rows, return_std=True))
+    assert_allclose(predict_quantiles(model, mapped, [0.3])[:, 0], normal.ppf(0.3))
+    tracemalloc.start()
+    score = log_density_scorer(model, mapped, values)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert_allclose(score, normal.logpdf(values).mean())
+    assert peak < 2 * rows.nbytes
+
+
+def test_dask_gives_lazy_quantiles_and_scores_paired_rows():
+    dd = pytest.importorskip("dask.dataframe")
+    table = pd.DataFrame(X, columns=["a", "b"]).assign(y=np.exp(y), w=np.arange(60) % 3)
+    model = SparseGPRegressor(random_state=0).fit(table[["a", "b"]], table.y)
+    table["row"] = np.arange(60)
+    frame = dd.from_pandas(table, npartitions=4)
+    frame, table = (t[t.row >= 20] for t in (frame, table))  # the first partition is empty
+    lazy = predict_quantiles(model, frame[["a", "b"]], [0.1, 0.6])
+    assert_allclose(lazy.compute(), predict_quantiles(model, table[["a", "b"]], [0.1, 0.6]))
+    assert_allclose(*(predict_interval(model, t[["a", "b"]]) for t in (frame, table)))
+    for scorer in SCORING.values():
+        scores = (scorer(model, t[["a", "b"]], t.y, t.w) for t in (frame.shuffle("b"), table))
+        assert_allclose(*scores)

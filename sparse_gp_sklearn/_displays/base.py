@@ -13,7 +13,7 @@ import numpy as np
 
 from .._execution.backend import HostArray
 from .._model.model import Model
-from .._predictive import Unwrapped
+from .._nesting import Unwrapped
 
 
 class Display(ABC):

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .._execution.backend import HostArray
-from .._predictive import unwrap
+from .._nesting import unwrap
 from .base import Display, inner_names, model_of, position, some_rows
 
 #: More points than this only slow the drawing.

@@ -8,10 +8,10 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.stats import binom
-from sklearn.utils import check_array
 
 from .._execution.backend import HostArray
-from .._predictive import Predictive
+from .._nesting import unwrap
+from .._scoring import measured
 from ..metrics import interval_coverage
 from .base import Display
 
@@ -77,10 +77,14 @@ class CalibrationDisplay(Display):
         display : CalibrationDisplay
             The drawn display.
         """
-        found = Predictive.of(estimator, X)
-        found.check_separate()
-        normal = found.to_normal(check_array(y, ensure_2d=False, input_name="y"))
-        return cls.from_predictions(normal, found.mean, found.std, ax=ax, **style)
+        parts = measured(
+            lambda found, y: found.inner.cdf(found.to_inner(y)),
+            lambda levels, _: levels,
+            *(unwrap(estimator), X, y),
+        )
+        reach = np.abs(2.0 * np.concatenate(parts) - 1.0)
+        observed = np.array([np.mean(reach <= level) for level in _LEVELS])
+        return cls(_LEVELS.copy(), observed, np.shape(y)[0]).plot(ax, **style)
 
     @classmethod
     def from_predictions(

@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from .._execution.backend import HostArray
-from .._predictive import unwrap
+from .._nesting import unwrap
 from .._validation import check_integer
 from .base import Display, inner_names, model_of
 

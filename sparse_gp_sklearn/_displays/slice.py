@@ -12,7 +12,8 @@ from sklearn.utils import check_array, check_consistent_length
 
 from .._execution.backend import HostArray
 from .._model.model import Model
-from .._predictive import Predictive, unwrap
+from .._nesting import unwrap
+from .._quantiles import predict_interval
 from .._validation import check_integer
 from .base import Display, default_names, position, some_rows
 
@@ -155,8 +156,8 @@ class SliceDisplay(Display):
         held = {position(name, names): value for name, value in (at or {}).items()}
         line = _line(X, names, held | {column: points}, len(points))
 
-        found = Predictive.of(estimator, line)
-        curves = np.reshape([found.at(0.0), *found.interval(coverage)], (3, len(points), -1))
+        ends = predict_interval(estimator, line, coverage)
+        curves = np.reshape([estimator.predict(line), *ends], (3, len(points), -1))
         if target not in range(curves.shape[-1]):
             raise ValueError(f"target must be a position below {curves.shape[-1]}, got {target!r}.")
         rows = None

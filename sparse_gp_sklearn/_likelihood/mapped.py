@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import ndtri
+from scipy.special import ndtr, ndtri
 
 from .._execution.backend import HostArray
 from .._execution.chunks import spans
@@ -20,6 +20,16 @@ NODES = np.linspace(-6.5, 6.5, 53)
 WEIGHTS = np.exp(-0.5 * NODES**2) / np.exp(-0.5 * NODES**2).sum()
 #: Values at the nodes that are held at once.
 _ELEMENTS = 2**11
+#: The steps that find a normal score, to eight digits.
+_STEPS = 4.0 * 0.5 ** np.arange(30)
+
+
+def level_of(rising: Callable[[HostArray], HostArray], y: HostArray) -> HostArray:
+    """The probability that a rising function of a standard normal is y or less."""
+    score = np.zeros(np.shape(y))
+    for step in _STEPS:
+        score = score + np.where(rising(score) <= y, step, -step)
+    return np.asarray(ndtr(score))
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +52,9 @@ class Normal(Predictive):
     def at(self, score: HostArray) -> HostArray:
         """The value that has a normal score."""
         return np.asarray(self.centre + self.scale * score)
+
+    def cdf(self, y: HostArray) -> HostArray:
+        return level_of(self.at, y)
 
     def quantile(self, level: HostArray) -> HostArray:
         return self.at(ndtri(level))

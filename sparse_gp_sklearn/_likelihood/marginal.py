@@ -133,6 +133,13 @@ class Marginal(Predictive, Generic[Given]):
             *(ndtr(noise_score), given.mean(f), np.sqrt(given.variance(f)), given.discrete),
         )
 
+    @property
+    def discrete(self) -> bool:
+        return self.likelihood.discrete
+
+    def cdf(self, y: HostArray) -> HostArray:
+        return rowwise(self._cdf, y, self.centre, self.spread)
+
     def quantile(self, level: HostArray) -> HostArray:
         return rowwise(self._quantile, level, self.centre, self.spread)
 

@@ -25,6 +25,15 @@ class Predictive(ABC):
     def std(self) -> HostArray:
         """The standard deviation, of the same shape."""
 
+    @property
+    def discrete(self) -> bool:
+        """Whether an observation is a whole number."""
+        return False
+
+    @abstractmethod
+    def cdf(self, y: HostArray) -> HostArray:
+        """The probability of y or less."""
+
     @abstractmethod
     def quantile(self, level: HostArray) -> HostArray:
         """The least value that has at least this probability at or below it."""

@@ -9,7 +9,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from .._execution.backend import HostArray
-from .mapped import NODES, WEIGHTS, Normal
+from .mapped import NODES, WEIGHTS, Normal, level_of
 from .predictive import Predictive
 
 
@@ -33,6 +33,9 @@ class _Noiseless(Predictive):
 
     def quantile(self, level: HostArray) -> HostArray:
         return self.function(ndtri(level))
+
+    def cdf(self, y: HostArray) -> HostArray:
+        return level_of(self.function, y)
 
     def log_density(self, y: HostArray) -> HostArray:
         raise TypeError("Observations hold noise, so they are scored with it.")
@@ -81,6 +84,13 @@ class Joined(Predictive):
     @property
     def std(self) -> HostArray:
         return self._each(lambda part: part.std)
+
+    @property
+    def discrete(self) -> bool:
+        return self.parts[0].discrete
+
+    def cdf(self, y: HostArray) -> HostArray:
+        return self._each(lambda part, y: part.cdf(y), y)
 
     def quantile(self, level: HostArray) -> HostArray:
         return self._each(lambda part, level: part.quantile(level), level)
