@@ -6,15 +6,19 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.sparse import eye_array
 from sklearn.exceptions import NotFittedError
 from sklearn.gaussian_process.kernels import RBF, DotProduct, Matern, RationalQuadratic, WhiteKernel
 
+from sparse_gp_sklearn import SparseGPRegressor
 from sparse_gp_sklearn._covariance import compile_kernel
+from sparse_gp_sklearn._covariance.basis import Basis
 from sparse_gp_sklearn._covariance.spectral import random_features
-from sparse_gp_sklearn.kernels import Periodic
+from sparse_gp_sklearn._geometry import GAP, UNSEEN
+from sparse_gp_sklearn.kernels import Periodic, TableKernel
 
 from .support import KERNELS, surface
-from .tools_support import REGIMES, frozen, two_targets
+from .tools_support import REGIMES, frozen, table_model, table_queries, two_targets
 
 X, y = surface(60)
 QUERIES = 1.3 * surface(12, seed=2)[0]
@@ -34,15 +38,53 @@ def check_moments(model, queries, n_samples=1500):
     return draws
 
 
-@pytest.mark.parametrize("name", SUPPORTED)
-def test_features_reproduce_the_kernel(name):
-    kernel, rng = SUPPORTED[name], np.random.RandomState(0)
-    terms = random_features(compile_kernel(kernel, np.ones(2)), X[0], 20_000, rng)
-    features = np.hstack([term(QUERIES) for term in terms])
-    assert features.shape[1] == sum(term.width for term in terms)
-    K = kernel(QUERIES, QUERIES.copy())
+def check_features(kernel, rows):
+    covariance = compile_kernel(kernel, np.ones(rows.shape[1]))
+    terms = random_features(covariance, rows[0], 20_000, np.random.RandomState(0))
+    features = np.hstack([term(rows, eye_array(term.width, format="csr")) for term in terms])
+    K = kernel(rows, rows.copy())
     scale = np.sqrt(np.outer(np.diag(K), np.diag(K)))
     assert_allclose(features @ features.T / scale, K / scale, atol=0.03)
+
+
+@pytest.mark.parametrize("name", SUPPORTED)
+def test_features_reproduce_the_kernel(name):
+    check_features(SUPPORTED[name], QUERIES)
+
+
+def test_features_reproduce_each_term_of_the_table_kernel():
+    columns = [
+        {"unit": (0.0, 1.0), "line": (-3.0, 3.0, 1.0), "knots": (-2.0, 0.0, 2.0), "rank": True},
+        {"unit": (0.0, 2.0), "step": 0.5, "gaps": True},
+        {"unit": (0.0, 300.0), "cycles": ((7.0, 2),), "yearly": True},
+        {"levels": 3},
+        {"levels": 40, "means": tuple(np.linspace(-1, 1, 40))},
+    ]
+    choices = [[-1, 0.2, 0.3, GAP], [0, 0.4, 1, GAP], [0, 3, 365], [0, 2, UNSEEN], [0, 7, UNSEEN]]
+    rng, count = np.random.default_rng(0), len(Basis(columns).terms)
+    rows = np.column_stack([rng.choice(values, 30) for values in choices])
+    for term in range(count):
+        share = np.where(np.arange(count) == term, 1.0, 1e-3)
+        roughness = np.where(np.arange(3) == term % 4, 30.0, 0.05)
+        check_features(2.0 * TableKernel(columns, [1, 2, 300, 1, 1], share, roughness), rows)
+
+
+def test_features_need_no_coordinates():
+    kernel = TableKernel([{"levels": 40}], [1.0], np.ones(3), np.ones(3))
+    check_features(kernel, np.arange(-1.0, 9)[:, None])
+
+
+@pytest.mark.parametrize("regime", ["exact", "compact", "neighbors"])
+def test_draws_on_a_table_have_the_predicted_moments(regime):
+    check_moments(table_model(regime), table_queries())
+
+
+@pytest.mark.parametrize("n_features", [1, 3])
+def test_draws_of_the_default_kernel_keep_their_spread_with_little_noise(n_features):
+    rows = np.random.default_rng(0).uniform(-2, 2, (70, n_features))
+    model = SparseGPRegressor(noise_variance=1e-8, random_state=0)
+    model.fit(rows[:60], np.sin(rows[:60]).sum(axis=1))
+    check_moments(model, 1.1 * rows[60:])
 
 
 @pytest.mark.parametrize("regime", REGIMES)

@@ -8,7 +8,7 @@ from sklearn.gaussian_process.kernels import RBF
 
 from .oracle import finite_differences
 from .support import KERNELS, surface
-from .tools_support import REGIMES, frozen, two_targets
+from .tools_support import REGIMES, frozen, table_model, table_queries, two_targets
 
 X, y = surface(60)
 QUERIES = surface(11, seed=2)[0]
@@ -41,6 +41,22 @@ def test_slopes_are_finite_on_noiseless_rows_and_far_away(regime):
     slopes = model.predict_gradient(np.vstack([X, [1e6, 0]]), True, include_noise=False)
     assert np.isfinite(slopes).all()
     assert_allclose(np.array(slopes)[:, -1], 0, atol=1e-12)
+
+
+@pytest.mark.parametrize("regime", ["exact", "compact", "neighbors"])
+def test_slopes_on_a_table_are_zero_in_categories_and_at_gaps(regime):
+    model, queries = table_model(regime), table_queries()
+    queries["floor"] += 0.3  # each whole number is a kink
+    found = np.array(model.predict_gradient(queries, return_std=True))
+    flat = queries.isna() | queries.columns.isin(["kind", "shop"])
+    assert not found[:, flat].any()
+    for name in ("x", "gappy", "floor"):
+        ahead, behind = (
+            np.array(model.predict(queries.assign(**{name: queries[name] + h}), True))
+            for h in (1e-5, -1e-5)
+        )
+        own = found[..., queries.columns.get_loc(name)]
+        assert_allclose(own, (ahead - behind) / 2e-5, rtol=1e-3, atol=1e-4)
 
 
 def test_slopes_survive_a_large_offset():

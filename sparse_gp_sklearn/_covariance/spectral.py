@@ -2,9 +2,6 @@
 
 The kernel is multiplied out into terms. Each is an amplitude, times stationary factors whose
 frequencies add, times dot products whose features are exact.
-
-What many rows leave unexplained lies far out in the tail of the spectrum, which plain sampling
-would miss. So half of the frequencies come from the tail, and every one carries a weight.
 """
 
 from __future__ import annotations
@@ -18,13 +15,14 @@ from scipy import special
 
 from .._execution.backend import HostArray
 from .covariance import Covariance
+from .frequencies import RAREST, matern_squares, on_sphere, stratified_tails, waves, weighted
 from .general import General
 from .nodes import Leaf, Linear, Node, One, Power, Product, Scaled, Sum
 from .periodic import Cyclic
 from .radial import Matern, Quadratic, Radial, SquaredExponential
+from .table import Table
+from .table_features import TableFeatures
 
-#: The tail is sampled down to this probability, below which a posterior variance is rounding.
-_RAREST = 1e-12
 #: Above this concentration the harmonics of a periodic kernel are as good as normal.
 _SHARP = 1e4
 #: The points and the largest log odds of a grid that stands in for a distribution.
@@ -69,7 +67,7 @@ def _expand(node: Node, theta: HostArray) -> list[_Term]:
             for _ in range(int(node.exponent)):
                 terms = _product(terms, base)
             return terms
-        case Linear() | Cyclic() | SquaredExponential() | Matern() | Quadratic():
+        case Linear() | Cyclic() | SquaredExponential() | Matern() | Quadratic() | Table():
             return [_Term(1.0, (node,))]
     raise _unsupported(type(node.kernel if isinstance(node, General) else node).__name__)
 
@@ -79,26 +77,9 @@ def _n_tails(leaf: Leaf) -> int:
     return len(leaf.columns) if isinstance(leaf, Cyclic) else 1
 
 
-def _tails(count: int, width: int, rng: np.random.RandomState) -> tuple[HostArray, HostArray]:
-    """Stratified probabilities and their weights. Every other row has one that is log-uniform."""
-
-    def stratified(n: int) -> HostArray:
-        return np.asarray(rng.permutation(np.arange(1, n + 1) - rng.uniform(size=n)) / n)
-
-    plain, each = count // 2, max(count // 2 // width, 1)
-    strata = [
-        np.column_stack([stratified(n) for _ in range(width)]) for n in [plain] + [each] * width
-    ]
-    for column, stratum in enumerate(strata[1:]):
-        stratum[:, column] = _RAREST ** stratum[:, column]
-    tails = np.maximum(np.vstack(strata), _RAREST)
-    weights = 1.0 / (plain + each * np.sum(1.0 / tails, axis=1) / -math.log(_RAREST))
-    return tails, weights / weights.sum()
-
-
 def _mixture_squares(d: int, alpha: float, tails: HostArray) -> HostArray:
     """Upper quantiles of an RBF's squared frequency times a gamma precision, from a grid."""
-    edges = special.expit(np.linspace(math.log(_RAREST), _GRID_TOP, _GRID))
+    edges = special.expit(np.linspace(math.log(RAREST), _GRID_TOP, _GRID))
     middles, masses = 0.5 * (edges[1:] + edges[:-1]), np.diff(edges)
     squares = np.outer(special.chdtri(d, middles), special.gammainccinv(alpha, middles) / alpha)
     order = np.argsort(-squares.ravel())
@@ -110,18 +91,13 @@ def _radial(
     leaf: Radial, theta: HostArray, tails: HostArray, rng: np.random.RandomState
 ) -> HostArray:
     d = len(leaf.columns)
-    if isinstance(leaf, Matern):  # Student's t with 2ν degrees of freedom
-        share = np.maximum(special.betaincinv(leaf.nu, d / 2, tails[:, 0]), _RAREST**2)
-        squares = 2.0 * leaf.nu * (1.0 / share - 1.0)
+    if isinstance(leaf, Matern):
+        squares = 2.0 * leaf.nu * matern_squares(d, leaf.nu, tails[:, 0])
     elif isinstance(leaf, Quadratic):
         squares = _mixture_squares(d, leaf.alpha.scalar(theta), tails[:, 0])
     else:
         squares = special.chdtri(d, tails[:, 0])
-    # Frequencies of similar size get directions at right angles, which cover the sphere evenly.
-    frames = np.linalg.qr(rng.standard_normal((-(-len(tails) // d), d, d)))[0]
-    directions = frames.reshape(-1, d)[np.argsort(np.argsort(squares))]
-    directions *= rng.choice([-1.0, 1.0], directions.shape[:1])[:, None]
-    return np.asarray(np.sqrt(squares)[:, None] * directions / leaf.length_scale.read(theta))
+    return np.asarray(on_sphere(squares, d, rng) / leaf.length_scale.read(theta))
 
 
 def _cyclic(
@@ -169,7 +145,9 @@ class Features:
         stationary = [leaf for leaf in term.leaves if isinstance(leaf, Radial | Cyclic)]
         edges = np.cumsum([0, *map(_n_tails, stationary)])
         tails, weights = (
-            _tails(count, edges[-1], rng) if stationary else (np.empty((1, 0)), np.ones(1))
+            stratified_tails(count, edges[-1], rng)
+            if stationary
+            else (np.empty((1, 0)), np.ones(1))
         )
         frequencies = np.zeros((len(tails), len(origin)))
         for leaf, own in zip(stationary, np.hsplit(tails, edges[1:]), strict=False):
@@ -191,23 +169,30 @@ class Features:
         """The number of features."""
         return 2 * len(self.frequencies) * math.prod(len(c) + 1 for _, c in self.linear)
 
-    def __call__(self, X: HostArray) -> HostArray:
-        """The features of each row."""
-        # One tangent, of half the phase, gives both the cosine and the sine.
-        tangent = np.tan(0.5 * (X - self.origin) @ self.frequencies.T)
-        features = np.empty((len(X), 2, len(self.frequencies)))
-        common = 2.0 * self.amplitudes / (1.0 + tangent * tangent)
-        np.subtract(common, self.amplitudes, out=features[:, 0])
-        np.multiply(common, tangent, out=features[:, 1])
+    def _features(self, X: HostArray) -> HostArray:
+        features = waves((X - self.origin) @ self.frequencies.T, self.amplitudes)
         for sigma_0, columns in self.linear:
             factor = np.column_stack([np.full(len(X), sigma_0), X[:, columns]])
-            features = factor[:, :, None] * features.reshape(len(X), 1, -1)
-        return features.reshape(len(X), -1)
+            features = (factor[:, :, None] * features[:, None]).reshape(len(X), -1)
+        return features
+
+    def __call__(self, X: HostArray, weights: HostArray) -> HostArray:
+        """The features of each row, times weights."""
+        return weighted(self._features, X, weights)
 
 
 def random_features(
     covariance: Covariance, origin: HostArray, count: int, rng: np.random.RandomState
-) -> list[Features]:
+) -> list[Features | TableFeatures]:
     """The features of each term of the function's covariance."""
     theta = covariance.theta
-    return [Features.draw(t, theta, origin, count, rng) for t in _expand(covariance.signal, theta)]
+
+    def draw(term: _Term) -> Features | TableFeatures:
+        match term.leaves:
+            case (Table() as table,):
+                return TableFeatures.draw(table, term.amplitude, theta, count, rng)
+        if any(isinstance(leaf, Table) for leaf in term.leaves):
+            raise _unsupported("a product of TableKernel with anything but a constant")
+        return Features.draw(term, theta, origin, count, rng)
+
+    return list(map(draw, _expand(covariance.signal, theta)))

@@ -16,7 +16,7 @@ from .._likelihood.views import noiseless
 from .._prediction.joint import predict_covariance, sample
 from .._prediction.paths import Paths
 from .._prediction.placement import rule_on
-from .._prediction.slopes import predict_slopes
+from .._prediction.slopes import number_spread, predict_slopes
 from .model import Model
 
 #: Terms of the Hermite series of a covariance.
@@ -89,9 +89,8 @@ def slopes(
     if affine and not with_std:
         return of_mean * affine.scale, of_mean
     (mean, variance), kernel = model.latent(X, engine), model.posterior.prior.covariance
-    spread = kernel.table.basis.spread if kernel.table else kernel.spread
     out = np.empty((2, *of_mean.shape))
-    for c, step in enumerate(_STEP * np.minimum(kernel.metric(), spread)):
+    for c, step in enumerate(_STEP * np.minimum(kernel.metric(), number_spread(kernel))):
         ends = []
         for h in (step, -step):
             moved = X + h * (np.arange(X.shape[1]) == c)

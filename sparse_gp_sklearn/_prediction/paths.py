@@ -8,13 +8,15 @@ and u a draw from q(u). Then f̃ plus the predictive mean, with m replaced by ``
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from typing import TypeAlias
 
 import numpy as np
 
+from .._covariance.frequencies import FEWEST_ROWS
 from .._covariance.spectral import Features, random_features
+from .._covariance.table_features import TableFeatures
 from .._execution.backend import HostArray
 from .._execution.chunks import Engine, spans
-from .._execution.numpy_backend import NUMPY
 from .._execution.threads import Workers
 from .._inference.prior import JITTER
 from .._validation import MAX_RESULT_SIZE, check_limit
@@ -22,21 +24,21 @@ from .moments import predict_mean
 from .placement import rule_on
 from .rules import Rule
 
-#: Fewer rows than this would leave the product with the weights short of BLAS's rate.
-_FEWEST_ROWS = 32
+#: Rows that one thread evaluates at a time.
+_SPAN = 256
+
+#: The features of one term of the prior, and their weights in each function.
+_Term: TypeAlias = tuple[Features | TableFeatures, HostArray]
 
 
-def _prior_values(
-    terms: list[tuple[Features, HostArray]], X: HostArray, workers: Workers
-) -> HostArray:
+def _prior_values(terms: list[_Term], X: HostArray, workers: Workers) -> HostArray:
     out = np.zeros((len(X), terms[0][1].shape[1]))
 
     def fill(span: slice) -> None:
         for features, weights in terms:
-            out[span] += features(X[span]) @ weights
+            out[span] += features(X[span], weights)
 
-    widest = max(features.width for features, _ in terms)
-    list(workers.map(fill, spans(len(X), max(NUMPY.chunk_elements // widest, _FEWEST_ROWS))))
+    list(workers.map(fill, spans(len(X), _SPAN)))
     return out
 
 
@@ -44,8 +46,7 @@ def _prior_values(
 class Paths:
     """Fixed functions, one for each target and draw, in that order."""
 
-    #: The features of the prior, with their weights in each function.
-    terms: list[tuple[Features, HostArray]]
+    terms: list[_Term]
     #: Its predictive means are the updates.
     update: Rule
 
@@ -65,7 +66,7 @@ class Paths:
         m, width = len(prior.Z), posterior.m.shape[1] * n_draws
         check_limit(
             "The numbers that make up the draws",
-            (sum(term.width for term in features) + len(points)) * max(width, _FEWEST_ROWS),
+            (sum(term.width for term in features) + len(points)) * max(width, FEWEST_ROWS),
             MAX_RESULT_SIZE,
             "Ask for fewer draws at a time, or lower n_frequencies.",
         )

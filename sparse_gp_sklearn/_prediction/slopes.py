@@ -14,6 +14,7 @@ from functools import cached_property
 
 import numpy as np
 
+from .._covariance import Covariance
 from .._execution.backend import Array, HostArray
 from .._execution.chunks import spans
 from .._execution.threads import Workers
@@ -72,10 +73,15 @@ class _Queries:
         return self._pull(Kxu_bar, -2.0 * (w + t)) + own[..., -X.shape[-1] :], 2.0 * w * t
 
 
+def number_spread(covariance: Covariance) -> HostArray:
+    """The scale of a step in each column. A table's ignores gaps, and stays inside a level."""
+    return covariance.table.basis.spread if covariance.table else covariance.spread
+
+
 def _through_embedding(rule: Rule, X: HostArray, points_bar: HostArray) -> HostArray:
     """Pull cotangents (B, c, e) back to the queries, as (B, c, d), by central differences."""
     prior, (n, d) = rule.posterior.prior, X.shape
-    spread = prior.covariance.spread
+    spread = number_spread(prior.covariance)
     # This step balances the curvature against the rounding of a column with a large offset.
     step = np.cbrt(np.finfo(float).eps * (spread + np.abs(X))) * np.cbrt(spread) ** 2
     out = np.empty((*points_bar.shape[:2], d))
