@@ -16,11 +16,12 @@ from sklearn.gaussian_process.kernels import Kernel
 from sklearn.metrics import accuracy_score
 from sklearn.utils.validation import check_is_fitted
 
-from ._base import Fitter, SparseGP
+from ._base import SparseGP
 from ._calls import per_target
 from ._data.classes import against_rest, class_factors, class_totals, joined_totals, read_codes
 from ._execution.backend import HostArray
 from ._execution.chunks import Engine
+from ._fitter import Fitter
 from ._inputs import Arguments, is_dask, predict_beside
 from ._likelihood.probit import Probit
 from ._model.model import Model

@@ -11,21 +11,23 @@ from numpy.typing import ArrayLike
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from ._base import Fitter, SparseGP
+from ._base import SparseGP
 from ._calls import all_or_nothing, per_target, warn_about
 from ._data.arguments import read_targets
 from ._data.columns import Schema
 from ._data.rows import Observations
 from ._data.shards import Source
 from ._execution.backend import HostArray
+from ._fitter import Fitter
 from ._inputs import in_memory, merged
 from ._likelihood.gaussian import Gaussian
 from ._likelihood.views import side_by_side
-from ._model import growing, tools
-from ._model.left_out import leave_one_out
+from ._model import tools
 from ._prediction.paths import Paths
 from ._search.fit import Fitted
 from ._targets import of_targets
+from ._updates import growing
+from ._updates.left_out import leave_one_out
 from ._validation import check_integer
 
 

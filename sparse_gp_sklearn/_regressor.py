@@ -14,21 +14,21 @@ from sklearn.metrics import r2_score
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from ._base import Fitter
 from ._calls import per_target
 from ._data.arguments import read_targets
 from ._execution.backend import HostArray
 from ._execution.chunks import Engine
+from ._fitter import Fitter
 from ._inputs import Arguments, predict_beside
 from ._likelihood.predictive import Predictive
 from ._likelihood.views import Joined, noiseless, side_by_side
 from ._model import tools
 from ._model.model import Model
-from ._model.updating import problem_of
 from ._posterior_tools import PosteriorTools
 from ._search.fit import Fitted
 from ._search.settings import Settings
 from ._targets import fit_targets
+from ._updates.updating import problem_of
 from ._validation import MAX_RESULT_SIZE, check_integer, check_limit
 
 

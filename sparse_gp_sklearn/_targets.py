@@ -7,10 +7,10 @@ from functools import partial
 
 import numpy as np
 
-from ._base import Fitter
 from ._data.rows import Observations
 from ._data.shards import Source
 from ._execution.backend import HostArray
+from ._fitter import Fitter
 from ._model.model import Model
 from ._search.fit import Fitted
 

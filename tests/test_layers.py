@@ -12,18 +12,25 @@ import sparse_gp_sklearn
 ROOT = Path(sparse_gp_sklearn.__file__).parent
 #: From the bottom, as on the contributing page.
 LAYERS = [
-    ["_execution", "_validation"],
-    ["_covariance", "_geometry", "_tree", "_neighbors", "_kmeans"],
+    ["_execution", "_validation", "_progress"],
+    ["_geometry", "_tree", "_neighbors", "_kmeans"],
+    ["_covariance"],
     ["_likelihood", "_greedy"],
-    ["_inference"],
+    ["_inference", "_data", "selection", "partition"],
     ["_prediction"],
-    ["_data"],
-    ["selection", "partition"],
-    ["_fitting"],
-    ["_base", "_inputs", "_progress", "_posterior_tools", "_regressor", "_classifier"],
-    ["_forecast", "_crps", "_nesting", "_quantiles", "_scoring"],
-    ["_displays", "kernels", "likelihoods", "metrics", "plotting"],
-    ["__init__"],
+    ["_model"],
+    ["_search"],
+    ["_updates", "_inputs", "_calls"],
+    ["_fitter"],
+    ["_base", "_targets"],
+    ["_stream"],
+    ["_posterior_tools"],
+    ["_regressor", "_classifier", "_forecast"],
+    ["_nesting", "_crps"],
+    ["_quantiles", "_scoring"],
+    ["metrics"],
+    ["_displays"],
+    ["__init__", "kernels", "likelihoods", "plotting"],
 ]
 HEIGHT = {name: height for height, names in enumerate(LAYERS) for name in names}
 
@@ -49,12 +56,13 @@ def users(library):
     return {m for m, names in IMPORTS.items() if any(n.split(".")[0] == library for n in names)}
 
 
-def test_no_module_imports_from_a_higher_layer():
+def test_modules_import_only_from_lower_layers():
     upwards = [
         (module, name)
         for module, names in IMPORTS.items()
         for name in names
-        if name.startswith("top.") and HEIGHT[name.split(".")[1]] > HEIGHT[module.split(".")[0]]
+        if name.startswith("top.") and (used := name.split(".")[1]) != (own := module.split(".")[0])
+        if HEIGHT[used] >= HEIGHT[own]
     ]
     assert not upwards
 

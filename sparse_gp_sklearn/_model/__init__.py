@@ -1,1 +1,1 @@
-"""A fitted model: its state, its stored form, and what is read from it or added to it."""
+"""A fitted model: its state and parts, its stored form, and what is read from it."""

@@ -20,7 +20,7 @@ from .._likelihood.predictive import Predictive
 from .._prediction.moments import predict_mean, predict_moments
 from .._prediction.placement import rule_on
 from .._prediction.rules import BlockRule, NeighborRule, Rule, SharedRule
-from .._search.parts import Partition, Selection
+from .parts import Partition, Selection
 
 _SPAN = 4096
 

@@ -17,8 +17,8 @@ from .._inference.posterior import Posterior, Sums
 from .._inference.prior import Prior
 from .._likelihood.gaussian import Gaussian
 from .._likelihood.probit import Probit
-from .._search.parts import Partition, Selection, Space
 from .model import History, Model
+from .parts import Partition, Selection, Space
 
 #: Raise this when the stored form changes, and add a migration from the last one.
 FORMAT = 2

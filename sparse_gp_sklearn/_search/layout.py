@@ -18,8 +18,8 @@ from .._execution.backend import HostArray
 from .._execution.chunks import Chunked, Engine, Rows
 from .._execution.partitions import PartitionedChunks
 from .._inference.objective import Approximation
+from .._model.parts import Partition, Parts, Selection
 from .._validation import is_auto
-from .parts import Partition, Parts, Selection
 from .problem import Problem, chunked
 from .samples import Sample
 from .settings import Plan, Settings, check_block_size

@@ -14,9 +14,9 @@ from .._likelihood.base import Likelihood
 from .._likelihood.counts import NegativeBinomial, Poisson
 from .._likelihood.gaussian import Gaussian
 from .._likelihood.student import StudentT
+from .._model.parts import PARTITIONERS, SELECTORS, check_part
 from .._validation import is_auto
 from ..partition import TreePartitioner
-from .parts import PARTITIONERS, SELECTORS, check_part
 
 #: Up to here the exact GP costs no more than its approximation. Sites need several sweeps.
 EXACT_ROWS, EXACT_SITES = 2000, 1000

@@ -7,10 +7,10 @@ import numpy as np
 from .._execution.backend import HostArray
 from .._execution.chunks import Engine, Rows
 from .._inference.posterior import Posterior
+from .._model.parts import Parts, Selection
 from .._neighbors import NeighborIndex
 from .._prediction.conditional import Conditional, Observed
 from ..selection import GreedyVarianceSelector
-from .parts import Parts, Selection
 
 #: Pseudo-points are enough once the variance that they leave is this share of noise / √rows.
 _NEGLIGIBLE = 0.1

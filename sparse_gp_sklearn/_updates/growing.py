@@ -14,9 +14,9 @@ from .._data.matching import find_blocks, find_rows
 from .._data.rows import Observations
 from .._execution.chunks import Engine
 from .._likelihood.gaussian import Gaussian
+from .._model.model import Model
 from .._search.race import STAGES
 from .._search.settings import Settings
-from .model import Model
 from .updating import Update, check_blocks
 
 #: In standard deviations of y: a new target this far out is a gross error.

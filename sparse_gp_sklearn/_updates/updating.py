@@ -21,6 +21,7 @@ from .._inference import objective
 from .._inference.posterior import Posterior, Sums
 from .._inference.site_blocks import gaussian_rows
 from .._likelihood.gaussian import Gaussian
+from .._model.model import Model
 from .._prediction.placement import posterior_on
 from .._search.conditioning import condition
 from .._search.layout import Setup
@@ -28,7 +29,6 @@ from .._search.problem import Problem, chunked
 from .._search.samples import compact_blocks
 from .._search.settings import Settings, check_block_size
 from .._search.starts import Candidate
-from .model import Model
 
 #: Laying out afresh at this growth costs five passes over the rows in all, however they arrive.
 _GROWTH = 1.25

@@ -13,9 +13,9 @@ from .._execution.backend import HostArray
 from .._execution.chunks import Engine, Rows
 from .._likelihood.gaussian import Gaussian
 from .._likelihood.predictive import Predictive
+from .._model.model import Model
 from .._prediction.leave_one_out import LeaveOneOut
 from .._prediction.placement import posterior_on_host, rule_on
-from .model import Model
 from .updating import check_blocks, own_blocks, problem_of, sums_of, training_of, with_sums
 
 #: Training data gives the model's own numbers back to this precision, even after a float32 copy.

@@ -1,0 +1,1 @@
+"""Add rows to a fitted model, or leave some out."""
