@@ -20,13 +20,14 @@ from ._data.columns import Schema
 from ._execution.backend import HostArray
 from ._execution.chunks import Engine
 from ._fitter import Fitter
-from ._inputs import Arguments, in_memory, is_dask, map_queries
+from ._inputs import in_memory, is_dask, map_queries
 from ._model import stored
 from ._model.importance import importances
 from ._model.model import Model
 from ._progress import ProgressMixin
 from ._search.fit import Fitted
 from ._search.settings import Settings
+from ._sources import Arguments
 from ._updates.growing import trimmed
 from ._validation import is_auto
 

@@ -22,62 +22,81 @@ from ._data.classes import against_rest, class_factors, class_totals, joined_tot
 from ._execution.backend import HostArray
 from ._execution.chunks import Engine
 from ._fitter import Fitter
-from ._inputs import Arguments, is_dask, predict_beside
+from ._inputs import is_dask, predict_beside
 from ._likelihood.probit import Probit
 from ._model.model import Model
 from ._search.fit import Fitted
 from ._search.settings import Settings
+from ._sources import Arguments
 
 
 class SparseGPClassifier(ClassifierMixin, SparseGP):
     """Gaussian process classification for large data, by pseudo-points and Power EP.
 
     The likelihood is the probit. Several classes are fitted one against the rest, each with its
-    own kernel and pseudo-points. A fitted model keeps no rows.
+    own kernel and pseudo-points.
+
+    The ``"auto"`` values choose between two regimes. The *local* one, the default, is the most
+    accurate: it predicts from each query's nearest rows, and is plain EP on up to 1,000 rows. The
+    *compact* one (``block_size=1``, ``prediction="inducing"``, a ``power`` under 1 or a Dask
+    collection) keeps no rows, and is smooth and very fast to query.
 
     Parameters
     ----------
     kernel : Kernel, default=None
-        Any scikit-learn kernel, on X as given. ``None`` takes a Matérn kernel with one length
-        scale a column, plus a constant, under a weak prior that keeps the length scales from
-        overfitting. A kernel's bounds always hold; its values are one start among several.
+        Any scikit-learn kernel, on X as given, which must then be numbers with no gaps. Its bounds
+        always hold; its values are one start among several. ``None`` builds a
+        :class:`~sparse_gp_sklearn.kernels.TableKernel` from the table as it is, under a prior
+        that keeps it from overfitting, and centres the latent function on the base rate.
+    categorical_features : "from_dtype", array-like or None, default="from_dtype"
+        The columns whose values are categories, by name, position or mask. ``"from_dtype"`` takes
+        those with a categorical dtype. Text is always categorical, unless it spells numbers.
     n_inducing : int or "auto", default="auto"
-        The number of pseudo-points, M. There is at most one for each distinct row. ``"auto"`` is
-        256, or fewer where small data needs fewer.
+        The number of pseudo-points, M. There is at most one for each distinct row.
     selector : str, estimator or array of shape (M, n_features), default="auto"
         How to choose the pseudo-points: ``"greedy"``, ``"kmeans"``, ``"random"``, an estimator
         that sets ``inducing_points_`` or ``cluster_centers_``, or the points themselves. An
         array, or a size set on the estimator, wins over ``n_inducing``.
-    power : float in [0, 1] or "auto", default=0.5
-        The Power EP power: 0 is variational inference, and 1 is EP. ``"auto"`` is 0.5.
+    block_size : int or "auto", default="auto"
+        The rows in a block, inside which the model keeps the exact covariance.
+    partitioner : str or estimator, default="tree"
+        How to divide the rows: ``"tree"``, ``"kmeans"``, ``"inducing"``, ``"random"``, or an
+        estimator that sets ``labels_``.
+    power : float in [0, 1] or "auto", default="auto"
+        The Power EP power: 0 is variational inference, and 1 is EP. ``"auto"`` is 1 in the local
+        regime and 0.5 in the compact one.
+    prediction : {"auto", "inducing", "block", "neighbors"}, default="auto"
+        What a prediction uses besides the pseudo-points: nothing, the rows of the query's block,
+        or its nearest rows.
+    n_neighbors : int or "auto", default="auto"
+        The number of nearest rows under ``"neighbors"``.
     class_weight : dict or "balanced", default=None
-        A factor on the weights of each class's rows. ``"balanced"`` gives every class the same
-        total. The probabilities then describe the reweighted classes.
+        A factor on each class's probability, after which they are scaled to sum to one.
+        ``"balanced"`` gives those that would hold if all classes were equally common. The fit
+        itself is the same, except that a class with a factor of zero is dropped.
     optimizer : "fmin_l_bfgs_b", callable or None, default="fmin_l_bfgs_b"
         The built-in staged search, or ``None`` to keep the kernel as given. A callable is called
         once for each start and class as ``optimizer(f, x0, bounds=bounds)`` and returns the best x
         and its value. ``f(x)`` gives the value to minimise and its gradient, on all rows. x holds
         the log hyperparameters, then the pseudo-points if they are optimised.
     optimize_inducing : bool or "auto", default="auto"
-        Whether to move the pseudo-points. ``"auto"`` moves them when the rows far outnumber them.
-        If ``n_inducing`` and ``selector`` are ``"auto"`` too, it moves only half, to save time.
+        Whether to move the pseudo-points. ``"auto"`` moves them in the compact regime.
     n_restarts_optimizer : int, default=0
         Further searches, from random hyperparameters.
     max_iter : int, default=1000
         The most iterations in each stage of the search.
     tol : float, default=1e-4
-        The search ends when an iteration gains less than this, in nats a row. The last sweeps end
-        when one moves the whole posterior by less than this, in nats.
+        The search, and the sweeps of Power EP, end when they gain less than this, in nats a row.
     warm_start : bool, default=False
-        Whether to start from the last fit's kernels and optimised pseudo-points. Changing
-        ``kernel``, the classes or the number of columns starts afresh.
+        Whether the last fit's kernels and optimised pseudo-points join the starts. Changing
+        ``kernel``, the classes or the columns starts afresh.
     n_jobs : int, default=None
         The number of threads, which the classes share. ``None`` takes as many as BLAS is allowed,
         which suits both a single fit and one inside a parallel search. Results don't depend on it.
     device : str, default=None
         Where to compute, as in :class:`SparseGPRegressor`. ``None`` is NumPy.
     random_state : int, RandomState or None, default=None
-        Seeds the samples of rows, the selector and the restarts.
+        Seeds the samples of rows, the parts and the restarts.
     verbose : int, default=0
         With 1, print the stage, iteration and objective.
 
@@ -88,17 +107,22 @@ class SparseGPClassifier(ClassifierMixin, SparseGP):
     kernel_ : Kernel
         The fitted kernel. With over two classes, a ``CompoundKernel`` of one for each.
     inducing_points_ : ndarray of shape (M, n_features)
-        The pseudo-points, in the units of X. With over two classes, a list of one array for each.
-    n_inducing_ : int
-        Their number. With over two classes, a list.
-    selector_ : estimator or None
-        The fitted selector, or ``None`` for an array. With over two classes, a list.
+        The pseudo-points, in the terms of X. With over two classes, a list of one array for each.
+    n_inducing_, block_size_, n_neighbors_ : int
+        The sizes that were used. With over two classes, lists.
+    selector_, partitioner_ : estimator or None
+        The fitted parts, or ``None`` where an array or single rows stood in for them. With over
+        two classes, lists.
+    feature_importances_ : ndarray of shape (n_features,)
+        How much the probabilities change when each column is shuffled, summing to one.
     log_marginal_likelihood_value_ : float
         The Power EP energy on all rows. With over two classes, its mean over them.
     n_iter_ : int
         The iterations in the longest stage of the search.
     power_ : float
         The power that was used.
+    prediction_ : str
+        The prediction rule that is used.
     optimize_inducing_ : bool
         Whether the pseudo-points were free to move.
     n_features_in_ : int
@@ -169,16 +193,18 @@ class SparseGPClassifier(ClassifierMixin, SparseGP):
         self.verbose = verbose
 
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
-        """Learn the kernel and the pseudo-points, and run Power EP on all rows.
+        """Learn the kernel, and run Power EP on all rows.
 
         Parameters
         ----------
         X : array-like of shape (n_samples, n_features)
-            The rows, in any units.
+            The rows: numbers in any units, text, categories, dates and gaps. The compact regime
+            reads a large memory map in slices. A Dask collection stays on its workers.
         y : array-like of shape (n_samples,)
             The labels, of at least two classes.
         sample_weight : array-like of shape (n_samples,), default=None
-            Counts: 2 is the row twice, and 0 drops it. Scale other weights to a mean of one.
+            2 is the row twice, and 0 drops it. Only their ratios matter, unless one X commonly has
+            different labels, as in a table of successes and failures, where they are counts.
 
         Returns
         -------
@@ -188,7 +214,9 @@ class SparseGPClassifier(ClassifierMixin, SparseGP):
         return self._fit(X=X, y=y, sample_weight=sample_weight)
 
     def _settings(self) -> Settings:
-        return Settings.of(self, likelihood=Probit())
+        # A kernel of the user's own is the whole prior.
+        probit = Probit() if self.kernel is None else Probit().without_offset()
+        return Settings.of(self, likelihood=probit)
 
     def _start_key(self) -> tuple[Any, ...]:
         return *super()._start_key(), self.classes_.tolist()
@@ -235,7 +263,9 @@ class SparseGPClassifier(ClassifierMixin, SparseGP):
         return per_target(moments[:, 0]), per_target(moments[:, 1])
 
     def decision_function(self, X: ArrayLike) -> Any:
-        """Score the classes by ``mean / √(1 + variance)``, the probit of their probability.
+        """Score the classes by the probit of their probability.
+
+        Without ``class_weight`` that is ``mean / √(1 + variance)``, of each latent function.
 
         Parameters
         ----------
@@ -329,13 +359,18 @@ def _latent(models: list[Model], X: HostArray, engine: Engine) -> HostArray:
     return out
 
 
+def _probits(models: list[Model], X: HostArray, engine: Engine) -> HostArray:
+    """Of the probability of each class against the rest."""
+    mean, variance = _latent(models, X, engine).swapaxes(0, 1)
+    scores = np.asarray(mean / np.sqrt(1.0 + variance))
+    return scores if len(models) > 1 else np.hstack([-scores, scores])
+
+
 def _log_probabilities(
     models: list[Model], factors: HostArray, X: HostArray, engine: Engine
 ) -> HostArray:
     """Class weights leave the fit alone, and reweight its probabilities by Bayes' rule."""
-    mean, variance = _latent(models, X, engine).swapaxes(0, 1)
-    scores = mean / np.sqrt(1.0 + variance)
-    scores = scores if len(models) > 1 else np.hstack([-scores, scores])
+    scores = _probits(models, X, engine)
     return np.asarray(log_softmax(log_ndtr(scores) + np.log(factors), axis=1))
 
 
@@ -344,9 +379,8 @@ def _probabilities(*arguments: Any) -> HostArray:
 
 
 def _scores(models: list[Model], factors: HostArray, X: HostArray, engine: Engine) -> HostArray:
-    if len(models) > 1 and not np.ptp(factors):
-        mean, variance = _latent(models, X, engine).swapaxes(0, 1)
-        return np.asarray(mean / np.sqrt(1.0 + variance))
+    if not np.ptp(factors):
+        return _probits(models, X, engine)
     logs = _log_probabilities(models, factors, X, engine)
     # The probit of a probability near one comes from the others' sum, which keeps its digits.
     best = np.arange(logs.shape[1]) == logs.argmax(axis=1)[:, None]

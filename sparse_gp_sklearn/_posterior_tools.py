@@ -16,10 +16,10 @@ from ._calls import all_or_nothing, per_target, warn_about
 from ._data.arguments import read_targets
 from ._data.columns import Schema
 from ._data.rows import Observations
-from ._data.shards import Source
+from ._data.shards import Source, merged
 from ._execution.backend import HostArray
 from ._fitter import Fitter
-from ._inputs import in_memory, merged
+from ._inputs import in_memory
 from ._likelihood.gaussian import Gaussian
 from ._likelihood.views import side_by_side
 from ._model import tools

@@ -19,7 +19,7 @@ from ._data.arguments import read_targets
 from ._execution.backend import HostArray
 from ._execution.chunks import Engine
 from ._fitter import Fitter
-from ._inputs import Arguments, predict_beside
+from ._inputs import predict_beside
 from ._likelihood.predictive import Predictive
 from ._likelihood.views import Joined, noiseless, side_by_side
 from ._model import tools
@@ -27,6 +27,7 @@ from ._model.model import Model
 from ._posterior_tools import PosteriorTools
 from ._search.fit import Fitted
 from ._search.settings import Settings
+from ._sources import Arguments
 from ._targets import fit_targets
 from ._updates.updating import problem_of
 from ._validation import MAX_RESULT_SIZE, check_integer, check_limit

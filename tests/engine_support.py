@@ -10,6 +10,8 @@ from .test_objective import objective_at_start
 
 N = 600
 X, y = surface(N)
+# With one copy, a sample of N - 1 holds every row, and so gives y the same shift and scale.
+X[101], y[101] = X[100], y[100]
 TARGETS = np.column_stack([5 + 3 * y, X[:, 0] ** 2])
 Z, QUERIES = surface(7, seed=1)[0], surface(25, seed=2)[0]
 #: Blocks of ten, none of which spans two partitions of a hundred rows.
@@ -33,7 +35,7 @@ def searched(**params):
 
 def objective(X, y, fit=None, **params):
     """x, the value and the gradient, as a callable optimizer sees them, in one vector."""
-    params |= {"prediction": "inducing", "normalize_y": True}
+    params = {"prediction": "inducing", "normalize_y": True} | params
     return np.hstack(objective_at_start(KERNELS["ard"], X, y, Z, fit, **params))
 
 
@@ -52,8 +54,8 @@ def assert_same_model(found, expected, tolerance=1e-9):
     assert_allclose(summary(found), summary(expected), rtol=tolerance, atol=tolerance)
 
 
-def shrink_limits(monkeypatch, sample=150, partition=100):
+def shrink_limits(monkeypatch, sample=N - 1, partition=100):
     """Make small data count as large."""
-    monkeypatch.setattr("sparse_gp_sklearn._inputs.SAMPLE_ROWS", sample)
-    monkeypatch.setattr("sparse_gp_sklearn._inputs._SAMPLE_EACH", 1)
+    monkeypatch.setattr("sparse_gp_sklearn._sources.SAMPLE_ROWS", sample)
+    monkeypatch.setattr("sparse_gp_sklearn._sources._SAMPLE_EACH", 1)
     monkeypatch.setattr("sparse_gp_sklearn._inputs.PARTITION_ROWS", partition)

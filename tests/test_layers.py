@@ -20,7 +20,7 @@ LAYERS = [
     ["_prediction"],
     ["_model"],
     ["_search"],
-    ["_updates", "_inputs", "_calls"],
+    ["_updates", "_inputs", "_sources", "_calls"],
     ["_fitter"],
     ["_base", "_targets"],
     ["_stream"],

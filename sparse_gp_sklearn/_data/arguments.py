@@ -100,6 +100,12 @@ def per_row(name: str, values: ArrayLike | None, n: int, default: float) -> Host
     return np.broadcast_to(numbers, n)
 
 
+def check_weight(weight: HostArray) -> None:
+    """Refuse rows of which none counts."""
+    if not weight.any():
+        raise ValueError("Every sample weight is zero. At least one must be non-zero.")
+
+
 def block_codes(blocks: ArrayLike, n: int) -> HostArray:
     """Check a label of any type for each row, and turn them into integers."""
     labels = as_array(blocks)

@@ -11,9 +11,10 @@ from sklearn.utils.class_weight import compute_class_weight
 
 from .._execution.backend import HostArray
 from .._validation import check_choice
-from .arguments import per_row, read_labels
+from .arguments import check_weight, per_row, read_labels
 from .cells import as_array
 from .rows import Observations
+from .shards import Given
 
 #: Sorted labels, and the total weight of each.
 Totals: TypeAlias = tuple[HostArray, HostArray]
@@ -24,12 +25,11 @@ def _totals(labels: HostArray, weight: HostArray) -> Totals:
     return distinct, np.bincount(codes, weight)
 
 
-def class_totals(given: dict[str, Any]) -> Totals:
+def class_totals(given: Given) -> Totals:
     """Those of the arguments of ``fit``, or of a piece of them."""
     n = given["X"].shape[0]
-    return _totals(
-        read_labels(given["y"], n), per_row("sample_weight", given["sample_weight"], n, 1.0)
-    )
+    weight = per_row("sample_weight", given["sample_weight"], n, 1.0)
+    return _totals(read_labels(given["y"], n), weight)
 
 
 def joined_totals(left: Totals, right: Totals) -> Totals:
@@ -41,19 +41,18 @@ def class_factors(class_weight: Any, labels: HostArray, totals: HostArray) -> Ho
     """The factor on each label's probability. A label that is no class has zero."""
     if not isinstance(class_weight, Mapping):
         check_choice("class_weight", class_weight, ["balanced", None], "a dict")
-    if not totals.any():
-        raise ValueError("Every sample weight is zero. At least one must be non-zero.")
+    check_weight(totals)
     if class_weight == "balanced":
         factors = totals.max() / np.where(totals > 0, totals, 1.0)
     else:
-        factors = compute_class_weight(
-            class_weight and dict(class_weight), classes=labels, y=labels
-        )
+        chosen = class_weight and dict(class_weight)
+        factors = compute_class_weight(chosen, classes=labels, y=labels)
     factors = per_row("class_weight", factors, len(labels), 1.0) * (totals > 0)
     if np.count_nonzero(factors) < 2:
+        only = labels.tolist()[factors.argmax()]
         raise ValueError(
-            f"y has only one class with a weight above zero, {labels.tolist()[factors.argmax()]!r}. "
-            "A classifier needs rows of at least two classes."
+            f"y has only one class with a weight above zero, {only!r}. A classifier needs rows of "
+            "at least two classes."
         )
     return np.asarray(factors)
 
@@ -66,8 +65,6 @@ def read_codes(classes: HostArray, y: Any, n: int) -> HostArray:
 
 
 def against_rest(code: int, data: Observations) -> Observations | None:
-    """The merged observations of the classes, with y at one for one of them and zero for the rest."""
-    return (
-        replace(data, y=1.0 * (data.y == code), weight=data.weight * (data.y[:, 0] >= 0)).merged()
-        or None
-    )
+    """The merged observations of the classes, with y at 1 for one class and 0 for the rest."""
+    weight = data.weight * (data.y[:, 0] >= 0)
+    return replace(data, y=1.0 * (data.y == code), weight=weight).merged() or None

@@ -1,10 +1,10 @@
-"""Observations in a canonical order, what their weights mean, and the distinct rows behind them."""
+"""Observations in a canonical order, and the distinct rows behind them."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,8 +14,30 @@ from .._execution.chunks import Rows
 from .._geometry import group_rows
 from .arguments import block_codes, per_row
 
-#: Weights are counts if at least this share of the repeats is at an X with different targets.
-_REPLICATED = 1 / 3
+#: The fields that hold one entry for each observation.
+_ARRAYS = ("X", "y", "weight", "noise", "arrival", "labels")
+#: Beyond this, a ratio of weights has too few digits left to tell whether it is whole.
+_LARGEST_COUNT = 1e9
+
+
+def are_whole(counts: HostArray) -> bool:
+    """Whether positive numbers are counts, but for rounding."""
+    nearest = np.rint(counts)
+    return bool(nearest.max() <= _LARGEST_COUNT and np.allclose(counts, nearest, 1e-7, 0.0))
+
+
+def typical_weight(weight: HostArray) -> float:
+    """The total over Kish's effective number of rows."""
+    return float(weight.max() * np.average(share := weight / weight.max(), weights=share))
+
+
+def _grain(weight: HostArray) -> float:
+    """The weight that stands for one row: 1 among whole numbers, as it is among copies."""
+    weight = weight[weight > 0]
+    if not len(weight) or are_whole(weight):
+        return 1.0
+    least = max(float(weight.min()), float(weight.max()) / _LARGEST_COUNT)
+    return least if are_whole(weight / least) else typical_weight(weight)
 
 
 def renumber(labels: HostArray) -> tuple[HostArray, HostArray]:
@@ -62,6 +84,8 @@ class Observations:
     labels: HostArray | None = None
     #: The user's own name for each of those blocks.
     block_names: HostArray | None = None
+    #: The weight of one of the user's rows, which merging would otherwise hide.
+    grain: float = 1.0
 
     @classmethod
     def checked(
@@ -75,7 +99,8 @@ class Observations:
         """Check the per-row arguments, beside X and y that have been read."""
         n = len(X)
         weight = per_row("sample_weight", sample_weight, n, 1.0)
-        data = cls(X, y, weight, per_row("sample_noise", sample_noise, n, 0.0), np.arange(n))
+        noise = per_row("sample_noise", sample_noise, n, 0.0)
+        data = cls(X, y, weight, noise, np.arange(n), grain=_grain(weight))
         if blocks is None:
             return data
         codes = block_codes(blocks, n)
@@ -87,18 +112,19 @@ class Observations:
 
     def __sizeof__(self) -> int:
         """Tells a cluster's scheduler that rows cost more to move than a task does."""
-        return self.X.nbytes + self.y.nbytes + 3 * self.arrival.nbytes
+        return sum(array.nbytes for array in self._arrays().values())
+
+    def _arrays(self) -> dict[str, Any]:
+        return {name: array for name in _ARRAYS if (array := getattr(self, name)) is not None}
 
     def take(self, index: Any) -> Observations:
         """Some of them."""
-        fields = (self.X, self.y, self.weight, self.noise, self.arrival, self.labels)
-        return Observations(*(a if a is None else a[index] for a in fields), self.block_names)  # type: ignore[arg-type, call-arg]
+        return replace(self, **{name: array[index] for name, array in self._arrays().items()})
 
     def joined(self, other: Observations) -> Observations:
         """These and others, whose labels mean the same. They await :meth:`merged`."""
-        fields = ["X", "y", "weight", "noise", "arrival"] + ["labels"] * (self.labels is not None)
-        both: Any = {k: np.concatenate([getattr(self, k), getattr(other, k)]) for k in fields}
-        return replace(other, **both)
+        both = {k: np.concatenate([a, getattr(other, k)]) for k, a in self._arrays().items()}
+        return replace(other, **both, grain=min(self.grain, other.grain))
 
     @property
     def keys(self) -> list[HostArray]:
@@ -117,9 +143,10 @@ class Observations:
         """The same, with labels from zero in order of first appearance."""
         if self.labels is None:
             return self
-        labels, old = renumber(self.labels)
-        names = np.empty(0, dtype=object) if self.block_names is None else self.block_names[old]
-        return replace(self, labels=labels, block_names=names)
+        (labels, old), names = renumber(self.labels), self.block_names
+        # Blocks in shards have no names.
+        named = names[old] if names is not None and len(names) else np.empty(0, dtype=object)
+        return replace(self, labels=labels, block_names=named)
 
     @cached_property
     def starts(self) -> HostArray:
@@ -128,33 +155,3 @@ class Observations:
         for key in self.keys:
             same = same[key[same] == key[same - 1]]
         return np.delete(np.arange(len(self)), same)
-
-
-class Counting(NamedTuple):
-    """What the weights mean. It is read from merged observations, so copies mean the same."""
-
-    #: The weight of one ordinary observation.
-    unit: float = 1.0
-    #: Whether a weight is a number of independent observations. If not, it is their precision.
-    counts: bool = True
-
-    @classmethod
-    def of(cls, data: Observations, discrete: bool, gaussian: bool) -> Counting:
-        """Weights are counts where one X commonly has different targets, so that ties are chance.
-
-        Otherwise only their ratios matter. A Gaussian's noise is learned, so a mean weight of one
-        serves. Other likelihoods get Kish's effective size, so that no heavy row is memorised.
-        """
-        weight, starts = data.weight, data.starts
-        sizes = np.diff(starts, append=len(data))
-        mixed, totals = sizes > 1, np.add.reduceat(weight, starts)
-        is_table = discrete and mixed.mean() >= 0.5 and not (weight % 1).any()
-        least = 1.0 if is_table else float(weight.min())
-        repeats = totals / least - 1.0
-        whole = np.allclose(weight / least, np.rint(weight / least), rtol=0, atol=1e-6)
-        if whole and mixed.any() and repeats[mixed].sum() >= _REPLICATED * repeats.sum():
-            return cls(least, True)
-        if gaussian:
-            return cls(least * float(np.mean(weight / least)), False)
-        alone = weight[starts[~mixed]] if mixed.mean() < 0.5 else weight
-        return cls(float(np.average(alone, weights=alone / alone.max())), False)

@@ -5,14 +5,19 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from .._execution.backend import HostArray
 from .._execution.partitions import Partitions
+from .arguments import check_weight
 from .columns import Schema
 from .rows import Observations
+
+#: The arguments of ``fit`` by name, and a numbered piece of them.
+Given: TypeAlias = dict[str, Any]
+Piece: TypeAlias = tuple[int, Given]
 
 #: Sets each shard's row numbers and labels apart from those of the others.
 STRIDE = 2**32
@@ -36,15 +41,28 @@ class Source(NamedTuple):
         return Source(data, self.shards and self.shards.map(view), self.size)
 
 
+def observations(
+    schema: Schema, read_y: Callable[[Any, int], HostArray], given: Given
+) -> Observations:
+    """The checked arguments of ``fit``."""
+    X = schema.encode(given["X"])
+    return Observations.checked(**given | {"X": X, "y": read_y(given["y"], len(X))})
+
+
+def merged(data: Observations) -> Observations:
+    """Merged observations, of which there must be some."""
+    check_weight(data.weight)
+    return data.merged().renumbered()
+
+
 def read_shard(
-    schema: Schema, read_y: Callable[[Any, int], HostArray], piece: tuple[int, dict[str, Any]]
+    schema: Schema, read_y: Callable[[Any, int], HostArray], piece: Piece
 ) -> Observations | None:
-    """Check and merge a numbered shard of the arguments of ``fit``."""
+    """Check and merge one piece, unless it has no weight."""
     number, given = piece
-    if not (n := len(given["X"])):
+    if not len(given["X"]):
         return None
-    read = {"X": schema.encode(given["X"]), "y": read_y(given["y"], n)}
-    data, offset = Observations.checked(**given | read).merged().renumbered(), number * STRIDE
+    data, offset = observations(schema, read_y, given).merged().renumbered(), number * STRIDE
     labels = None if data.labels is None else data.labels + offset
     return replace(data, labels=labels, block_names=None, arrival=data.arrival + offset) or None
 

@@ -12,7 +12,8 @@ from .._execution.backend import HostArray
 from .._execution.chunks import Rows
 from .._likelihood.base import Likelihood
 from .._likelihood.gaussian import Gaussian
-from .rows import Counting, Observations, pool
+from .counting import Counting
+from .rows import Observations, pool, typical_weight
 
 #: Targets are discrete if they take at most this many values for each observation.
 _DISCRETE = 0.5
@@ -31,11 +32,8 @@ class Reading(NamedTuple):
 
     def each(self, data: Observations) -> Rows:
         """One row for each observation."""
-        likelihood, weight, zeros = (
-            self.likelihood,
-            data.weight / self.counting.unit,
-            0 * data.noise,
-        )
+        likelihood, weight = self.likelihood, data.weight / self.counting.unit
+        zeros = np.zeros(len(data))
         if isinstance(likelihood, Likelihood):
             likelihood.check(data.y[:, 0])
             return Rows(data.X, data.y, weight, zeros, zeros, zeros)
@@ -49,16 +47,13 @@ class Reading(NamedTuple):
         if isinstance(likelihood, Likelihood):
             return np.ravel(likelihood.variance(np.full(1, likelihood.offset)))
         slope = likelihood.slope(likelihood.to_user(rows.y))
-        return np.asarray(
-            np.mean((white * likelihood.noise_factor(rows.X))[:, None] / slope**2, axis=0)
-        )
+        noise = white * likelihood.noise_factor(rows.X)
+        return np.asarray(np.mean(noise[:, None] / slope**2, axis=0))
 
     def of(self, data: Observations) -> Training:
         """Merged observations, less any gross errors."""
-        if (
-            isinstance(self.likelihood, Gaussian)
-            and not (kept := self.likelihood.keeps(data.y)).all()
-        ):
+        likelihood = self.likelihood
+        if isinstance(likelihood, Gaussian) and not (kept := likelihood.keeps(data.y)).all():
             data = data.take(kept)
         return Training(data, self)
 
@@ -77,12 +72,10 @@ class Training:
         """Measure the weights and the targets."""
         if isinstance(likelihood, Likelihood):
             counting = Counting.of(data, likelihood.discrete, gaussian=False)
-            return Reading(likelihood.started(data.y, data.weight / counting.unit), counting).of(
-                data
-            )
-        discrete = len(np.unique(data.y[:, 0])) <= _DISCRETE * len(data)
-        counting = Counting.of(data, discrete, gaussian=True)
-        return Reading(likelihood.started(data.y, data.weight), counting).of(data)
+        else:
+            discrete = len(np.unique(data.y[:, 0])) <= _DISCRETE * len(data)
+            counting = Counting.of(data, discrete, gaussian=True)
+        return Reading(likelihood.started(data.y, data.weight / counting.unit), counting).of(data)
 
     def under(self, likelihood: Gaussian | Likelihood) -> Training:
         """The same observations under another likelihood."""
@@ -113,6 +106,11 @@ class Training:
     def arrival(self) -> HostArray:
         """Where each row first stood in the user's arrays."""
         return np.minimum.reduceat(self.data.arrival, self.starts)
+
+    def importance(self, members: HostArray) -> HostArray:
+        """The weights of some observations, scaled so that their sum is their effective number."""
+        weight, (unit, counts) = self.data.weight[members], self.reading.counting
+        return np.asarray(weight / (unit if counts else typical_weight(weight)))
 
     def members(self, index: HostArray) -> tuple[HostArray, HostArray]:
         """The observations of some rows, and the place of each one's row among those."""

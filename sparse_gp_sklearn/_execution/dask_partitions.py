@@ -9,7 +9,9 @@ from copy import deepcopy
 from dataclasses import replace
 from functools import partial
 from importlib import import_module
+from inspect import currentframe
 from itertools import pairwise
+from traceback import walk_stack
 from typing import Any, NamedTuple, Self
 
 import dask
@@ -223,6 +225,13 @@ def gather_with(
     return gathered.pop("X"), gathered
 
 
+def _callers_level() -> int:
+    """The stack level of the user's line, which each method reaches through other calls."""
+    package = __name__.partition(".")[0] + "."
+    modules = (frame.f_globals.get("__name__", "") for frame, _ in walk_stack(currentframe()))
+    return next(level for level, name in enumerate(modules) if not name.startswith(package))
+
+
 def map_rows(function: Callable[[Any], HostArray], X: Any, shape: tuple[int, ...]) -> Any:
     """A lazy array with the partitions of X, in which each row has a result of this shape."""
     X = _Blocks.of(X, alone=True)
@@ -231,7 +240,7 @@ def map_rows(function: Callable[[Any], HostArray], X: Any, shape: tuple[int, ...
             "X comes from a merge, shuffle, sort or set_index, which may order its rows "
             "differently each time, so these lazy results may not line up with its other columns, "
             f"or with each other if they are computed apart. To fix the order, {_PERSIST}.",
-            stacklevel=4,
+            stacklevel=_callers_level(),
         )
     # The function is one node of the graph, so its model goes once to each worker.
     shared, run, errors = dask.delayed(function, traverse=False), dask.delayed(_run), np.geterr()

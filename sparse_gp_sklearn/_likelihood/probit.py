@@ -32,6 +32,13 @@ class Probit(Likelihood):
     __module__ = "sparse_gp_sklearn.likelihoods"
 
     discrete = merges = True
+    _centred = True
+
+    def without_offset(self) -> Self:
+        """A copy under which f has a prior mean of zero, and not that of the labels' base rate."""
+        plain = self._with_parameters()
+        plain._centred = False
+        return plain
 
     def log_density(self, y: HostArray, f: HostArray) -> HostArray:
         """``y log Φ(f) + (1 − y) log Φ(−f)``."""
@@ -57,6 +64,8 @@ class Probit(Likelihood):
 
     def _started(self, y: HostArray, weight: HostArray) -> Self:
         started = self._with_parameters()
+        if not self._centred:
+            return started
         # Half a row of each label keeps the offset finite if there is only one.
         half = 0.5 * min(weight.mean(), 1.0)
         started.offset = float(ndtri((weight @ y + half) / (weight.sum() + 2.0 * half)))

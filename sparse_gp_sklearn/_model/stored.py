@@ -9,7 +9,8 @@ import numpy as np
 
 from .._covariance import compile_kernel
 from .._data.columns import Schema
-from .._data.rows import Counting, Observations
+from .._data.counting import Counting
+from .._data.rows import Observations
 from .._data.training import Reading
 from .._execution.chunks import Rows
 from .._inference.objective import Approximation

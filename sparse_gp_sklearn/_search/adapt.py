@@ -162,7 +162,7 @@ def calibrated(training: Training, found: Residuals, leader: Estimate) -> Gaussi
     """The likelihood with the widths and the shape that the model's own residuals have."""
     likelihood, table = _gaussian(training), leader.candidate.covariance.table
     assert table is not None
-    found = found.counted(STAGES[-1])
+    found = found._replace(count=training.importance(found.members)).counted(STAGES[-1])
     X = training.data.X[found.members]
     total = found.variance + found.noise * likelihood.noise_factor(X)
     z = found.error[:, 0] / np.sqrt(total)
