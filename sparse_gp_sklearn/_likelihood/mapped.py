@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
-from functools import cached_property
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property, lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
+from numpy.polynomial.hermite_e import hermevander
 from scipy.special import ndtr, ndtri
 
 from .._execution.backend import HostArray
@@ -18,10 +20,23 @@ from .shape import Curves
 #: The trapezoid rule for a standard normal, which copes with kinks as Gauss-Hermite does not.
 NODES = np.linspace(-6.5, 6.5, 53)
 WEIGHTS = np.exp(-0.5 * NODES**2) / np.exp(-0.5 * NODES**2).sum()
-#: Values at the nodes that are held at once.
-_ELEMENTS = 2**11
+#: Values at the nodes that are held at once: few enough to stay in the processor's cache.
+_ELEMENTS = 2**14
+#: Terms of the Hermite series of an observation, in its normal score.
+_ORDERS = 10
+#: Rows that take values at the nodes to those terms' heights. On the nodes they are orthonormal.
+_HERMITE = np.linalg.qr(np.sqrt(WEIGHTS)[:, None] * hermevander(NODES, _ORDERS))[0].T[1:]
+_HERMITE *= np.sqrt(WEIGHTS)
 #: The steps that find a normal score, to eight digits.
 _STEPS = 4.0 * 0.5 ** np.arange(30)
+
+
+def expectation(function: Callable[[HostArray], HostArray], shape: tuple[int, ...]) -> HostArray:
+    """The mean of a function of a standard normal, whose results have this shape."""
+    out, nodes = np.zeros(math.prod(shape)), NODES.reshape(-1, *[1] * len(shape))
+    for span in spans(len(NODES), _ELEMENTS // len(out)):
+        out += np.dot(WEIGHTS[span], function(nodes[span]).reshape(-1, len(out)))
+    return out.reshape(shape)
 
 
 def level_of(rising: Callable[[HostArray], HostArray], y: HostArray) -> HostArray:
@@ -71,6 +86,12 @@ class Normal(Predictive):
         return self.at(np.sqrt(self.latent_share) * score)
 
 
+@lru_cache
+def _hats(*knots: float) -> HostArray:
+    """The matrix that takes a curve's values at its knots to those at the nodes."""
+    return Curves(np.array(knots), np.eye(len(knots))).at(NODES[:, None, None])[..., 0]
+
+
 class Link(NamedTuple):
     """A rising map between the user's units and those in which residuals are measured."""
 
@@ -92,21 +113,31 @@ class Mapped(Normal):
             super().at(score if self.curves is None else self.curves.at(score))
         )
 
+    def _parts(self, width: int) -> Iterator[tuple[slice, Mapped]]:
+        """A few queries at a time, each of which needs this many values for each target."""
+        share, curves = self.latent_share + np.zeros(self.centre.shape), self.curves
+        for span in spans(len(share), _ELEMENTS // (width * share.shape[1])):
+            own = curves and Curves(curves.knots, curves.values[span])
+            arrays = self.centre[span], self.scale[span], share[span]
+            yield span, Mapped(*arrays, link=self.link, curves=own)
+
+    def _at_nodes(self) -> tuple[HostArray, HostArray]:
+        """The mean, and the values at the nodes less it, with queries and targets on one axis."""
+        residuals = NODES[:, None, None]
+        if self.curves:
+            residuals = (_hats(*self.curves.knots) @ self.curves.values.T)[..., None]
+        values = self.link.to_user(self.centre + self.scale * residuals).reshape(len(NODES), -1)
+        middle = values[len(NODES) // 2].copy()
+        values -= middle
+        values -= (shift := WEIGHTS @ values)
+        return middle + shift, values
+
     @cached_property
     def _moments(self) -> HostArray:
         out = np.empty((2, *self.centre.shape))
-        for span in spans(len(self.centre), _ELEMENTS // self.centre.shape[1]):
-            curves = self.curves and self.curves._replace(values=self.curves.values[span])
-            part = replace(self, centre=self.centre[span], scale=self.scale[span], curves=curves)
-            values = part.at(NODES[:, None, None])
-            middle = values[len(NODES) // 2].copy()
-            values -= middle
-            shift = np.einsum("k,knt->nt", WEIGHTS, values)
-            values -= shift
-            out[:, span] = (
-                middle + shift,
-                np.sqrt(np.einsum("k,knt,knt->nt", WEIGHTS, values, values)),
-            )
+        for span, part in self._parts(len(NODES)):
+            mean, values = part._at_nodes()
+            out[0, span].flat, out[1, span].flat = mean, np.sqrt(WEIGHTS @ values**2)
         return out
 
     @property
@@ -116,6 +147,18 @@ class Mapped(Normal):
     @property
     def std(self) -> HostArray:
         return np.asarray(self._moments[1])
+
+    @property
+    def function_std(self) -> HostArray:
+        """By Mehler's formula, the function keeps ρᵏ of the variance of the k-th Hermite term."""
+        out = np.empty(self.centre.shape)
+        for span, part in self._parts(len(NODES)):
+            values, rho = part._at_nodes()[1], np.ravel(part.latent_share)
+            terms = (_HERMITE @ values) ** 2
+            rest = np.maximum(WEIGHTS @ values**2 - terms.sum(axis=0), 0.0)
+            powers = np.cumprod(np.broadcast_to(rho, terms.shape), axis=0)
+            out[span].flat = np.sqrt(np.sum(powers * terms, axis=0) + powers[-1] * rho * rest)
+        return out
 
     def log_density(self, y: HostArray) -> HostArray:
         inner = self.link.from_user(y)
@@ -128,5 +171,9 @@ class Mapped(Normal):
         return np.asarray(density + np.log(self.link.slope(y)))
 
     def function(self, score: HostArray) -> HostArray:
-        pairs = zip(NODES, WEIGHTS, strict=True)
-        return np.asarray(sum(weight * self.observe(score, node) for node, weight in pairs))
+        score = score + np.zeros(self.centre.shape)
+        out = np.empty(score.shape)
+        for span, part in self._parts(len(NODES) * score.size // self.centre.size):
+            own = score[..., span, :]
+            out[..., span, :] = expectation(partial(part.observe, own), own.shape)
+        return out

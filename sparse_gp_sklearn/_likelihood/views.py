@@ -9,7 +9,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from .._execution.backend import HostArray
-from .mapped import NODES, WEIGHTS, Normal, level_of
+from .mapped import Mapped, Normal, expectation, level_of
 from .predictive import Predictive
 
 
@@ -23,13 +23,10 @@ class _Noiseless(Predictive):
 
     @property
     def std(self) -> HostArray:
-        # Every other node is enough for a function that the noise has smoothed.
-        pairs = zip(NODES[::2], WEIGHTS[::2] / WEIGHTS[::2].sum(), strict=True)
-        centre, moments = self.mean, 0.0
-        for node, weight in pairs:
-            offset = self.function(np.full(centre.shape, node)) - centre
-            moments += weight * np.stack([offset, offset**2])
-        return np.asarray(np.sqrt(np.maximum(moments[1] - moments[0] ** 2, 0.0)))  # type: ignore[index]
+        if isinstance(self.whole, Mapped):
+            return self.whole.function_std
+        mean = self.mean
+        return np.sqrt(expectation(lambda score: (self.function(score) - mean) ** 2, mean.shape))
 
     def quantile(self, level: HostArray) -> HostArray:
         return self.function(ndtri(level))
