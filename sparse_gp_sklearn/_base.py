@@ -56,8 +56,12 @@ class SparseGP(ProgressMixin, BaseEstimator, ABC):
         """Read the targets, and fit their models."""
 
     @abstractmethod
-    def _response(self, X: HostArray, engine: Engine) -> HostArray:
-        """The predictions whose changes measure a column's importance, in comparable units."""
+    def _response(self, models: list[Model], X: HostArray, engine: Engine) -> HostArray:
+        """The predictions whose changes measure a column's importance."""
+
+    def _response_units(self, response: HostArray) -> HostArray | float:
+        """The variance that makes the changes in each of its columns comparable."""
+        return 1.0
 
     def _fit(self, streaming: bool = False, **given: Any) -> Self:
         settings = self._settings()
@@ -120,9 +124,8 @@ class SparseGP(ProgressMixin, BaseEstimator, ABC):
         # The cache is a list, so that reading it leaves the attributes as they were.
         if not self._importances:
             with self._engine() as engine:
-                self._importances.append(
-                    importances(self._models[0], partial(self._response, engine=engine))
-                )
+                predict = partial(self._response, engine=engine)
+                self._importances.append(importances(self._models, predict, self._response_units))
         return self._importances[0].copy()
 
     def _engine(self) -> AbstractContextManager[Engine]:

@@ -235,8 +235,8 @@ class SparseGPClassifier(ClassifierMixin, SparseGP):
         super()._publish([replace(m, history=m.history._replace(data=None)) for m in models])
         self.log_marginal_likelihood_value_ = float(np.mean([m.posterior.value for m in models]))
 
-    def _response(self, X: HostArray, engine: Engine) -> HostArray:
-        return _probabilities(self._models, self._class_factors, X, engine)
+    def _response(self, models: list[Model], X: HostArray, engine: Engine) -> HostArray:
+        return _probabilities(models, self._class_factors, X, engine)
 
     def _ask(self, function: Callable[..., HostArray], X: ArrayLike) -> Any:
         check_is_fitted(self)

@@ -263,8 +263,13 @@ class SparseGPRegressor(MultiOutputMixin, RegressorMixin, PosteriorTools):
         self.likelihood_ = likelihoods if len(models) > 1 else likelihoods[0]
         self.log_marginal_likelihood_value_ = sum(model.posterior.value for model in models)
 
-    def _response(self, X: HostArray, engine: Engine) -> HostArray:
-        return _moments(self._models, self._targets, False, True, X, engine)
+    def _response(self, models: list[Model], X: HostArray, engine: Engine) -> HostArray:
+        return _moments(models, self._targets, False, True, X, engine)[:, 0]
+
+    def _response_units(self, response: HostArray) -> HostArray:
+        # As in R², so that neither a target's units nor one that is all noise takes over.
+        variance = response.var(axis=0) + self.noise_variance_
+        return np.where(variance > 0, variance, np.inf)
 
     def _predictive(self, X: ArrayLike, include_noise: bool = True) -> Predictive:
         """The distribution that intervals, quantiles and scorers read."""

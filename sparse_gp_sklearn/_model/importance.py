@@ -3,31 +3,71 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
 from .._execution.backend import HostArray
 from .model import Model
 
-#: Predictions in all, and the fewest and the most rows that each column is shuffled on.
-_QUERIES, _ROWS = 20_000, (64, 1000)
+#: Predictions in each of the two rounds: together they cost less than a fit.
+_QUERIES = 6000
+#: The fewest and the most rows that a column is shuffled on, and the most for each distinct row.
+_FEWEST, _MOST, _MOST_EACH = 48, 2000, 8
+#: More neighbours cost many times as much, and hardly move the shares.
+_NEIGHBORS = 32
 
 
-def importances(model: Model, predict: Callable[[HostArray], HostArray]) -> HostArray:
+def _quick(model: Model) -> Model:
+    """A local model with few neighbours. One whose queries all share their rows is quick as it is."""
+    is_local = model.labels.any() if model.prediction == "block" else model.n_neighbors < model.rows.size
+    if not is_local:
+        return model
+    count = min(model.n_neighbors, _NEIGHBORS) if model.prediction == "neighbors" else _NEIGHBORS
+    return replace(model, prediction="neighbors", n_neighbors=count)
+
+
+def _population(model: Model) -> tuple[HostArray, HostArray]:
+    """Rows like the user's, and how often each occurs."""
+    if (data := model.history.data) is not None:
+        return data.X, data.weight
+    X = model.rows.X if model.rows.size else model.selection.Z
+    return X, np.ones(len(X))
+
+
+def _probes(model: Model) -> tuple[HostArray, HostArray]:
+    """Rows in a random order, each as often as its weight says, and the same rows shuffled."""
+    rng, (X, weight) = np.random.default_rng(0), _population(model)
+    count = min(_MOST, max(_MOST_EACH * len(X), _FEWEST))
+    marks = (np.arange(count) + 0.5) / count * weight.sum()
+    drawn = np.searchsorted(np.cumsum(weight), marks)
+    return X[rng.permutation(drawn)], X[rng.permutation(drawn)]
+
+
+def importances(
+    models: list[Model],
+    predict: Callable[[list[Model], HostArray], HostArray],
+    units: Callable[[HostArray], HostArray | float],
+) -> HostArray:
     """Each column's share of the mean squared change that shuffling it makes.
 
-    For a model that is right, that change is the rise in its squared error on new rows. One that
-    keeps no rows is probed at its pseudo-points.
+    For a model that is right, that change is the rise in its squared error on new rows. ``units``
+    takes predictions to the variance against which each of their columns is measured. All columns
+    are tried on a few rows, and then each on more in proportion to its share.
     """
-    rng, X = np.random.default_rng(0), model.rows.X if model.rows.size else model.selection.Z
-    d = X.shape[1]
-    order = np.resize(rng.permutation(len(X)), np.clip(_QUERIES // d, *_ROWS))
-    rows, donors = X[order], X[rng.permutation(order)]
-    before = predict(rows)
-    changes = np.array(
-        [
-            np.mean((predict(np.where(np.arange(d) == c, donors, rows)) - before) ** 2)
-            for c in range(d)
-        ]
-    )
-    return np.asarray(changes / changes.sum()) if changes.any() else np.full(d, 1.0 / d)
+    quick, (rows, donors) = list(map(_quick, models)), _probes(models[0])
+    before, d = predict(quick, rows), rows.shape[1]
+    unit, sums, done = units(before), np.zeros(d), np.zeros(d, dtype=int)
+    shares = np.full(d, 1.0 / d)
+    for _ in range(2):
+        until = np.clip(done + (_QUERIES * shares).astype(int), _FEWEST, len(rows))
+        for c in range(d):
+            # A row that keeps its value has no change to measure.
+            moved = done[c] + np.flatnonzero((rows[:, c] != donors[:, c])[done[c] : until[c]])
+            if len(moved):
+                queries = np.where(np.arange(d) == c, donors[moved], rows[moved])
+                sums[c] += np.sum((predict(quick, queries) - before[moved]) ** 2 / unit)
+        done = until
+        if sums.any():
+            shares = sums / done / np.sum(sums / done)
+    return shares
