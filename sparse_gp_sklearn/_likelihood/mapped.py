@@ -137,7 +137,7 @@ class Mapped(Normal):
         out = np.empty((2, *self.centre.shape))
         for span, part in self._parts(len(NODES)):
             mean, values = part._at_nodes()
-            out[0, span].flat, out[1, span].flat = mean, np.sqrt(WEIGHTS @ values**2)
+            out[:, span] = np.reshape([mean, np.sqrt(WEIGHTS @ values**2)], out[:, span].shape)
         return out
 
     @property
@@ -157,7 +157,8 @@ class Mapped(Normal):
             terms = (_HERMITE @ values) ** 2
             rest = np.maximum(WEIGHTS @ values**2 - terms.sum(axis=0), 0.0)
             powers = np.cumprod(np.broadcast_to(rho, terms.shape), axis=0)
-            out[span].flat = np.sqrt(np.sum(powers * terms, axis=0) + powers[-1] * rho * rest)
+            variance = np.sum(powers * terms, axis=0) + powers[-1] * rho * rest
+            out[span] = np.sqrt(variance).reshape(part.centre.shape)
         return out
 
     def log_density(self, y: HostArray) -> HostArray:

@@ -11,16 +11,18 @@ from .._execution.backend import HostArray
 from .model import Model
 
 #: Predictions in each of the two rounds: together they cost less than a fit.
-_QUERIES = 6000
+_QUERIES = 5000
 #: The fewest and the most rows that a column is shuffled on, and the most for each distinct row.
-_FEWEST, _MOST, _MOST_EACH = 48, 2000, 8
+_FEWEST, _MOST, _MOST_EACH = 32, 2000, 8
 #: More neighbours cost many times as much, and hardly move the shares.
 _NEIGHBORS = 32
 
 
 def _quick(model: Model) -> Model:
-    """A local model with few neighbours. One whose queries all share their rows is quick as it is."""
-    is_local = model.labels.any() if model.prediction == "block" else model.n_neighbors < model.rows.size
+    """A local model with few neighbours. Any other is quick as it is."""
+    is_local = (
+        model.labels.any() if model.prediction == "block" else model.n_neighbors < model.rows.size
+    )
     if not is_local:
         return model
     count = min(model.n_neighbors, _NEIGHBORS) if model.prediction == "neighbors" else _NEIGHBORS
@@ -58,16 +60,15 @@ def importances(
     quick, (rows, donors) = list(map(_quick, models)), _probes(models[0])
     before, d = predict(quick, rows), rows.shape[1]
     unit, sums, done = units(before), np.zeros(d), np.zeros(d, dtype=int)
-    shares = np.full(d, 1.0 / d)
+    # A row that keeps its value has no change to measure, so a rare level gets its share of trials.
+    differs = rows != donors
+    shares, n_moved = np.full(d, 1.0 / d), differs.sum(axis=0)
     for _ in range(2):
-        until = np.clip(done + (_QUERIES * shares).astype(int), _FEWEST, len(rows))
-        for c in range(d):
-            # A row that keeps its value has no change to measure.
-            moved = done[c] + np.flatnonzero((rows[:, c] != donors[:, c])[done[c] : until[c]])
-            if len(moved):
-                queries = np.where(np.arange(d) == c, donors[moved], rows[moved])
-                sums[c] += np.sum((predict(quick, queries) - before[moved]) ** 2 / unit)
-        done = until
-        if sums.any():
-            shares = sums / done / np.sum(sums / done)
+        until = np.clip(done + (_QUERIES * shares).astype(int), _FEWEST, n_moved)
+        for c in np.flatnonzero(until > done):
+            moved = np.flatnonzero(differs[:, c])[done[c] : until[c]]
+            queries = np.where(np.arange(d) == c, donors[moved], rows[moved])
+            sums[c] += np.sum((predict(quick, queries) - before[moved]) ** 2 / unit)
+        done, changes = until, sums * n_moved / np.maximum(until, 1)
+        shares = changes / changes.sum() if changes.any() else shares
     return shares
