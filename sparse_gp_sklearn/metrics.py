@@ -44,7 +44,7 @@ def _columns(name: str, values: ArrayLike, like: HostArray | None = None) -> Hos
     return columns
 
 
-def _checked(
+def checked_normals(
     y_true: ArrayLike, mean: ArrayLike, std: Any
 ) -> tuple[HostArray, HostArray, HostArray]:
     """The targets, means and standard deviations, each with one column a target."""
@@ -93,7 +93,7 @@ def log_predictive_density(
     >>> round(log_predictive_density([0.0, 1.0], [0.0, 0.0], [1.0, 1.0]), 3)
     -1.169
     """
-    y, mean, std = _checked(y_true, mean, std)
+    y, mean, std = checked_normals(y_true, mean, std)
     _check_density(std)
     return _average(Normal(mean, std).log_density(y), sample_weight)
 
@@ -126,7 +126,7 @@ def crps(
     >>> round(crps([0.0, 1.0], [0.0, 0.0], [1.0, 1.0]), 3)
     0.418
     """
-    return _average(normal_crps(*_checked(y_true, mean, std)), sample_weight)
+    return _average(normal_crps(*checked_normals(y_true, mean, std)), sample_weight)
 
 
 def interval_coverage(
@@ -161,7 +161,7 @@ def interval_coverage(
     >>> interval_coverage([0.0, 1.0, -1.5, 3.0], [0.0] * 4, 1.0)
     0.75
     """
-    y, mean, std = _checked(y_true, mean, std)
+    y, mean, std = checked_normals(y_true, mean, std)
     reach = -ndtri(central_levels(coverage)[0])
     return _average(np.abs(y - mean) <= reach * std, sample_weight)
 

@@ -11,6 +11,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from .._base import SparseGP
 from .._execution.backend import HostArray
 from .._model.model import Model
 from .._nesting import Unwrapped
@@ -40,22 +41,31 @@ class Display(ABC):
             raise ImportError(
                 "Plots need matplotlib. Install it with: pip install 'sparse-gp-sklearn[plot]'"
             ) from error
-        self.ax_ = pyplot.subplots(layout="constrained")[1] if ax is None else ax
-        self.figure_ = self.ax_.figure
+        if ax is None:
+            figure, ax = pyplot.subplots(layout="constrained")
+            figure.set_figheight(max(figure.get_figheight(), self._least_height()))
+        self.ax_, self.figure_ = ax, ax.figure
         self._draw(self.ax_, style)
         return self
+
+    def _least_height(self) -> float:
+        """That of a new figure, in inches."""
+        return 0.0
 
     @abstractmethod
     def _draw(self, ax: Any, style: dict[str, Any]) -> None:
         """Add the artists."""
 
 
-def model_of(inner: Unwrapped) -> Model:
-    """The fitted model of the innermost estimator."""
-    model = getattr(inner.estimator, "_model", None)
-    if not isinstance(model, Model):
-        raise TypeError(f"This display needs a SparseGPRegressor, got {inner.estimator!r:.80}.")
-    return model
+def model_of(inner: Unwrapped, target: int = 0) -> Model:
+    """The innermost estimator's model of one target or class."""
+    estimator = inner.estimator
+    if not isinstance(estimator, SparseGP):
+        raise TypeError(
+            f"This display needs a SparseGPRegressor or SparseGPClassifier, got {estimator!r:.80}."
+        )
+    groups = getattr(estimator, "_targets", [[code] for code in range(len(estimator._models))])
+    return next(m for m, group in zip(estimator._models, groups, strict=True) if target in group)
 
 
 def default_names(n_features: int) -> list[str]:

@@ -8,9 +8,12 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from .._data.cell_values import Kind
 from .._execution.backend import HostArray
+from .._geometry import GAP, UNSEEN
 from .._nesting import unwrap
 from .base import Display, inner_names, model_of, position, some_rows
+from .scales import Scale
 
 #: More points than this only slow the drawing.
 _MOST_ROWS = 50_000
@@ -27,13 +30,16 @@ class BlocksDisplay(Display):
     Parameters
     ----------
     points : ndarray of shape (n_rows, 2)
-        The rows, in two columns.
+        The rows, in two columns. A date is in days since 1970, a level is its position among the
+        column's levels, and a gap among numbers is NaN.
     labels : ndarray of shape (n_rows,)
         The block of each, as an integer.
     inducing_points : ndarray of shape (n_inducing, 2)
         The pseudo-points, in the same columns.
     feature_names : pair of str, default=("x0", "x1")
         The labels of the axes.
+    scales : pair, default=numbers
+        Whether each column holds numbers, dates or levels, as ``from_estimator`` finds it.
 
     Attributes
     ----------
@@ -57,6 +63,7 @@ class BlocksDisplay(Display):
     labels: HostArray
     inducing_points: HostArray
     feature_names: tuple[str, str] = ("x0", "x1")
+    scales: tuple[Scale, Scale] = (Scale(), Scale())
 
     @classmethod
     def from_estimator(
@@ -73,8 +80,9 @@ class BlocksDisplay(Display):
         Parameters
         ----------
         estimator : estimator
-            A fitted ``SparseGPRegressor``, which may be nested. The picture is of the columns
-            that it sees, after a pipeline's transformers.
+            A fitted ``SparseGPRegressor`` or ``SparseGPClassifier``, which may be nested. The
+            picture is of the columns that it sees, after a pipeline's transformers, and of the
+            first target's or class's model.
         X : array-like of shape (n_samples, n_features), default=None
             The rows to draw. ``None`` takes the training rows, which only a local model keeps.
         features : pair of int or str, default=(0, 1)
@@ -102,20 +110,36 @@ class BlocksDisplay(Display):
         rows = model.rows.X if X is None else inner.estimator._queries(inner.transform(X))
         shown = some_rows(len(rows), _MOST_ROWS)
         labels = model.labels[shown] if X is None else model.blocks_of(rows[shown])
-        Z = model.posterior.prior.Z
-        return cls(rows[shown][:, [a, b]], labels, Z[:, [a, b]], (names[a], names[b])).plot(
-            ax, **style
+        schema = inner.estimator._schema
+        across, up = (Scale(schema.kinds[c], schema.levels[c]) for c in (a, b))
+        no_value = [UNSEEN if scale.kind is Kind.CATEGORY else GAP for scale in (across, up)]
+        points, Z = (
+            np.where(R[:, [a, b]] == no_value, np.nan, R[:, [a, b]])
+            for R in (rows[shown], model.posterior.prior.Z)
         )
+        titles = across.named(names[a]), up.named(names[b])
+        return cls(points, labels, Z, titles, (across, up)).plot(ax, **style)
+
+    def _places(self, points: HostArray) -> list[HostArray]:
+        return [scale.strewn(points[:, c], seed=c) for c, scale in enumerate(self.scales)]
 
     def _draw(self, ax: Any, style: dict[str, Any]) -> None:
         # Blocks with close numbers are often neighbours, and so are the map's similar colours.
         colours = 7 * self.labels % _COLOURS
         size = min(_INK / len(colours), _LARGEST)
         usual = {"s": size, "linewidths": 0, "cmap": "tab20", "vmin": 0, "vmax": _COLOURS}
-        self.scatter_, self.inducing_ = ax.scatter(*self.points.T, c=colours, **usual | style), None
+        self.scatter_ = ax.scatter(*self._places(self.points), c=colours, **usual | style)
+        self.inducing_ = None
         if len(self.inducing_points):
             self.inducing_ = ax.scatter(
-                *self.inducing_points.T, marker="+", color="black", s=30, label="pseudo-points"
+                *self._places(self.inducing_points),
+                marker="+",
+                color="black",
+                s=30,
+                label="pseudo-points",
             )
             ax.legend(loc="upper right")
-        ax.set(xlabel=self.feature_names[0], ylabel=self.feature_names[1])
+        for axis, scale, name in zip(
+            (ax.xaxis, ax.yaxis), self.scales, self.feature_names, strict=True
+        ):
+            scale.label(axis, name)

@@ -1,4 +1,4 @@
-"""How much each column matters to the kernel."""
+"""How much each column matters to the predictions."""
 
 from __future__ import annotations
 
@@ -11,20 +11,24 @@ import numpy as np
 from .._execution.backend import HostArray
 from .._nesting import unwrap
 from .._validation import check_integer
-from .base import Display, inner_names, model_of
+from .base import Display, inner_names
+from .scales import PLAIN, shortened
+
+#: In inches: the height of a bar with its name, and of the axis below the bars.
+_BAR, _AXIS = 0.2, 0.7
 
 
 @dataclass(eq=False)
 class RelevanceDisplay(Display):
-    """Each column's spread over its shortest length scale, as sorted bars.
+    """The estimator's ``feature_importances_``, as sorted bars.
 
-    A long bar means that the function changes quickly along the column, and none that the kernel
-    ignores it. A column with a strong but straight effect has a short bar.
+    A bar is a column's share of the change in the predictions when columns are shuffled. Columns
+    that carry the same information may divide their share in any way.
 
     Parameters
     ----------
     relevance : ndarray of shape (n_features,)
-        The ratios. A column with no length scale in the units of X has NaN, and no bar.
+        The shares.
     feature_names : sequence of str
         The columns' names.
     max_features : int, default=30
@@ -62,13 +66,13 @@ class RelevanceDisplay(Display):
         ax: Any = None,
         **style: Any,
     ) -> Self:
-        """Read the fitted length scales, and draw.
+        """Measure the importances, and draw.
 
         Parameters
         ----------
         estimator : estimator
-            A fitted ``SparseGPRegressor``, which may be nested. The bars are for the columns that
-            it sees, after a pipeline's transformers.
+            A fitted ``SparseGPRegressor`` or ``SparseGPClassifier``, which may be nested. The bars
+            are for the columns that it sees, after a pipeline's transformers.
         feature_names : sequence of str, default=None
             Those columns' names. ``None`` takes them from the estimator.
         max_features : int, default=30
@@ -85,26 +89,26 @@ class RelevanceDisplay(Display):
         """
         check_integer("max_features", max_features, 1)
         inner = unwrap(estimator)
-        covariance = model_of(inner).posterior.prior.covariance
-        if not covariance.radial_leaves:
-            raise ValueError(
-                "The kernel has no length scales in the units of X. Use "
-                "sklearn.inspection.permutation_importance."
+        if not hasattr(type(inner.estimator), "feature_importances_"):
+            raise TypeError(
+                "This display needs a SparseGPRegressor, or another estimator with "
+                f"feature_importances_, got {inner.estimator!r:.80}."
             )
         names = inner_names(inner) if feature_names is None else list(feature_names)
-        if len(names) != len(covariance.spread):
-            raise ValueError(f"Give one name for each of {len(covariance.spread)} features.")
-        relevance = np.full(len(names), np.nan)
-        for leaf in covariance.radial_leaves:
-            relevance[leaf.columns] = (covariance.spread / covariance.metric())[leaf.columns]
-        return cls(relevance, names, max_features).plot(ax, **style)
+        if len(names) != inner.estimator.n_features_in_:
+            raise ValueError(
+                f"Give one name for each of {inner.estimator.n_features_in_} features."
+            )
+        return cls(inner.estimator.feature_importances_, names, max_features).plot(ax, **style)
+
+    def _least_height(self) -> float:
+        return _AXIS + _BAR * min(len(self.relevance), self.max_features)
 
     def _draw(self, ax: Any, style: dict[str, Any]) -> None:
         order = np.argsort(-self.relevance, kind="stable")[: self.max_features]
-        values, places = self.relevance[order], -np.arange(len(order))
-        self.bars_ = ax.barh(places, np.nan_to_num(values), **style)
-        labels = ["no length scale" if np.isnan(value) else f"{value:.2g}" for value in values]
-        ax.bar_label(self.bars_, labels, padding=3)
-        ax.set_yticks(places, [self.feature_names[column] for column in order])
-        ax.set_xlabel("spread of the column / its length scale")
-        ax.margins(x=0.12)
+        values, places = np.nan_to_num(self.relevance[order]), -np.arange(len(order))
+        self.bars_ = ax.barh(places, values, **style)
+        ax.bar_label(self.bars_, [f"{value:.1%}" for value in values], padding=3)
+        ax.set_yticks(places, [shortened(self.feature_names[c]) for c in order], **PLAIN)
+        ax.set_xlabel("share of the effect on the predictions")
+        ax.margins(x=0.15, y=0.02)
