@@ -170,6 +170,13 @@ class _Mixture(Marginal[StudentT]):
             total = np.logaddexp(total, log_weight - 0.5 * (z / std) ** 2 - np.log(std))
         return np.asarray(total - math.log(scale * math.sqrt(2 * math.pi)))
 
+    def _cdf(self, y: HostArray, centre: HostArray, spread: HostArray) -> HostArray:
+        scale = self.likelihood._values[1]
+        z = (y - centre) / scale
+        parts = self._components(z, spread / scale)
+        tail = sum(np.exp(log_weight) * ndtr(-np.abs(z) / std) for log_weight, std in parts)
+        return np.where(z < 0, tail, 1.0 - tail)
+
     def _quantile(self, level: HostArray, centre: HostArray, spread: HostArray) -> HostArray:
         df, scale = self.likelihood._values
         tail, ratio = np.minimum(level, 1.0 - level).clip(_EDGE), spread / scale
