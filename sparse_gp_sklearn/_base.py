@@ -128,6 +128,11 @@ class SparseGP(ProgressMixin, BaseEstimator, ABC):
                 self._importances.append(importances(self._models, predict, self._response_units))
         return self._importances[0].copy()
 
+    def __dir__(self) -> list[str]:
+        # A notebook's display and tab completion read every attribute that is listed.
+        unasked = () if getattr(self, "_importances", None) else ("feature_importances_",)
+        return [n for n in object.__dir__(self) if n not in unasked and hasattr(self, n)]
+
     def _engine(self) -> AbstractContextManager[Engine]:
         """The engine for a call on the fitted model."""
         return open_engine(self.n_jobs, self.device, self._fitted_on)

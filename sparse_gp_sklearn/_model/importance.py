@@ -11,9 +11,9 @@ from .._execution.backend import HostArray
 from .model import Model
 
 #: Predictions in each of the two rounds: together they cost less than a fit.
-_QUERIES = 5000
-#: The fewest and the most rows that a column is shuffled on, and the most for each distinct row.
-_FEWEST, _MOST, _MOST_EACH = 32, 2000, 8
+_QUERIES = (3000, 8000)
+#: The rows that are drawn, and the fewest of them that a column is shuffled on.
+_ROWS, _FEWEST = 4000, 32
 #: More neighbours cost many times as much, and hardly move the shares.
 _NEIGHBORS = 32
 
@@ -40,8 +40,7 @@ def _population(model: Model) -> tuple[HostArray, HostArray]:
 def _probes(model: Model) -> tuple[HostArray, HostArray]:
     """Rows in a random order, each as often as its weight says, and the same rows shuffled."""
     rng, (X, weight) = np.random.default_rng(0), _population(model)
-    count = min(_MOST, max(_MOST_EACH * len(X), _FEWEST))
-    marks = (np.arange(count) + 0.5) / count * weight.sum()
+    marks = (np.arange(_ROWS) + 0.5) / _ROWS * weight.sum()
     drawn = np.searchsorted(np.cumsum(weight), marks)
     return X[rng.permutation(drawn)], X[rng.permutation(drawn)]
 
@@ -63,8 +62,8 @@ def importances(
     # A row that keeps its value has no change to measure, so a rare level gets its share of trials.
     differs = rows != donors
     shares, n_moved = np.full(d, 1.0 / d), differs.sum(axis=0)
-    for _ in range(2):
-        until = np.clip(done + (_QUERIES * shares).astype(int), _FEWEST, n_moved)
+    for budget in _QUERIES:
+        until = np.clip(done + (budget * shares).astype(int), _FEWEST, n_moved)
         for c in np.flatnonzero(until > done):
             moved = np.flatnonzero(differs[:, c])[done[c] : until[c]]
             queries = np.where(np.arange(d) == c, donors[moved], rows[moved])
