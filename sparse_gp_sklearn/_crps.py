@@ -12,8 +12,9 @@ from ._likelihood.mapped import Normal
 
 #: Gauss-Legendre nodes on each side of an observation, out to this normal score.
 _NODES, _REACH = 24, 6.0
-#: A count's distribution is read at the quantiles of these normal scores, and is straight between.
-_COUNT_SCORES = np.linspace(-4.0, 4.0, 41)
+#: A count's distribution is read at the quantiles of these normal scores, and in this many even
+#: steps between them. A quantile costs about as much as ten of those readings.
+_COUNT_SCORES, _BETWEEN = np.linspace(-4.0, 4.0, 5), 12
 
 
 def normal_crps(y: HostArray, mean: HostArray, std: HostArray) -> HostArray:
@@ -41,11 +42,12 @@ def _by_quantiles(found: Forecast, y: HostArray) -> HostArray:
 
 
 def _by_steps(found: Forecast, y: HostArray) -> HostArray:
-    """The sum over whole numbers, which is exact where the quantiles skip none."""
+    """The sum over whole numbers, which is exact where it skips none."""
     cdf, count = found.inner.cdf, found.to_inner(y)
     below, above = np.floor(count), np.ceil(count)
-    quantiles = (found.inner.quantile(level) for level in ndtr(_COUNT_SCORES))
-    counts = np.sort([*quantiles, below - 1.0, below, above], axis=0)
+    quantiles = np.array([found.inner.quantile(level) for level in ndtr(_COUNT_SCORES)])
+    steps = np.linspace(quantiles[:-1], quantiles[1:], _BETWEEN, endpoint=False).round()
+    counts = np.sort([*np.concatenate(steps), quantiles[-1], below - 1.0, below, above], axis=0)
     # A rate may lie between two counts.
     loss, start = np.abs(found.to_user(above) - y) * (1.0 - 2.0 * cdf(below)), counts[0]
     first = cdf(start)

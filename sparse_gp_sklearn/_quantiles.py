@@ -21,7 +21,7 @@ def central_levels(coverage: float) -> HostArray:
     if not (isinstance(coverage, Real) and 0 < coverage < 1):
         raise ValueError(f"coverage must lie between 0 and 1, such as 0.95, got {coverage!r}.")
     tail = 0.5 * (1.0 - coverage)
-    return np.array([tail, 1.0 - tail])
+    return np.array([tail, min(1.0 - tail, np.nextafter(1.0, 0.0))])
 
 
 def _levels(quantiles: ArrayLike) -> HostArray:

@@ -33,7 +33,7 @@ def _on_piece(
     measure: Measure, summary: Callable[..., Any], inner: Unwrapped, piece: tuple[int, Any]
 ) -> list[Any]:
     rows, y, sample_weight = (piece[1][name] for name in ("X", "y", "sample_weight"))
-    if np.shape(y)[:1] == (0,) and not len(rows):
+    if getattr(rows, "shape", ())[:1] == (0,):
         return []
     y = _targets(y)
     check_consistent_length(rows, y)

@@ -268,3 +268,4 @@ def test_dask_gives_lazy_quantiles_and_scores_paired_rows():
     for scorer in SCORING.values():
         scores = (scorer(model, t[["a", "b"]], t.y, t.w) for t in (frame.shuffle("b"), table))
         assert_allclose(*scores)
+        assert_allclose(*(scorer(model, table[["a", "b"]], t.y) for t in (frame, table)))

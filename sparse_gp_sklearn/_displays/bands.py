@@ -18,8 +18,8 @@ _DRAWS = 2**12
 #: A band has exploded where it is this many times the targets' range or, with no targets to go
 #: by, this many times its own lower quartile.
 _TIMES_RANGE, _TIMES_USUAL = 1.5, 10.0
-#: The view may lose this share of the targets on each side, if they lie far from all else.
-_STRAYS = 0.01
+#: The view may lose this share of the targets on each side, if they lie this many ranges away.
+_STRAYS, _FAR = 0.01, 4.0
 #: Beyond the rest, the view goes on for this share of their range.
 _MARGIN = 0.3
 
@@ -53,8 +53,8 @@ def curves(inner: Unwrapped, rows: Any, coverage: float) -> HostArray:
 def view(low: HostArray, high: HostArray, targets: HostArray) -> tuple[float, float]:
     """The heights beyond which a band that explodes, or a gross error, would flatten the rest."""
     targets, width = targets[np.isfinite(targets)], high - low
-    ends = [_STRAYS, 1 - _STRAYS]
-    bulk = np.quantile(targets, ends, method="nearest") if len(targets) else targets
+    levels = [_STRAYS, 1 - _STRAYS]
+    bulk = np.quantile(targets, levels, method="nearest") if len(targets) else targets
     if not np.isfinite(width).any():
         return -np.inf, np.inf
     usual = np.quantile(width[np.isfinite(width)], 0.25)
@@ -62,4 +62,7 @@ def view(low: HostArray, high: HostArray, targets: HostArray) -> tuple[float, fl
     calm = width <= max(reach, 2.0 * np.nanmin(width))
     seen = np.concatenate([low[calm], high[calm], bulk])
     margin = _MARGIN * np.ptp(seen) or np.inf
-    return float(seen.min() - margin), float(seen.max() + margin)
+    # A long tail of real targets stays in view.
+    near = np.abs(targets - seen.mean()) <= _FAR * np.ptp(seen)
+    ends = [seen.min() - margin, seen.max() + margin, *targets[near]]
+    return float(min(ends)), float(max(ends))

@@ -15,7 +15,7 @@ from .._base import SparseGP
 from .._data.cell_values import Kind, Level, from_days, in_order, kind_of, level_of
 from .._data.cells import Cells, WrongKindError, as_table, columns_of, names_of
 from .._execution.backend import HostArray
-from .._inputs import checked_table
+from .._inputs import checked_table, is_dask
 from .._nesting import Unwrapped
 from .._validation import check_integer
 from .base import default_names, position
@@ -162,6 +162,8 @@ def line_through(
     inner: Unwrapped, X: Any, feature: int | str, at: Mapping[int | str, Any], grid: Any
 ) -> Line:
     """Vary one column of X, and hold the others at given or typical values."""
+    if is_dask(X) and hasattr(X, "columns"):
+        raise ValueError("X is a Dask DataFrame. Pass some rows in memory, such as X.head(10_000).")
     if not np.ndim(grid):
         check_integer("grid", grid, 2)
     X, reads_x = as_table(X), isinstance(inner.estimator, SparseGP) and not inner.steps
