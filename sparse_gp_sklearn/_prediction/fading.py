@@ -55,7 +55,7 @@ def thinned(points: HostArray, k: int) -> HostArray:
     """
     # Only equal points have equal sums under weights that are in no simple ratio.
     weights = np.random.RandomState(0).uniform(1.0, 2.0, points.shape[1])
-    order, starts = group_rows(np.vecdot(points, weights)[:, None])
+    order, starts = group_rows([np.vecdot(points, weights)])
     rank = np.arange(len(order)) - starts.repeat(np.diff(starts, append=len(order)))
     if rank.max() < k:
         return points
