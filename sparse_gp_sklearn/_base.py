@@ -10,6 +10,7 @@ from functools import partial
 from inspect import signature
 from typing import Any, Self
 
+import joblib
 from sklearn.base import BaseEstimator
 from sklearn.gaussian_process.kernels import CompoundKernel, Kernel
 from sklearn.utils import Tags
@@ -31,8 +32,12 @@ from ._sources import Arguments
 from ._updates.growing import trimmed
 from ._validation import is_auto
 
+#: Parameters that have no effect on the fitted model.
+_PASSIVE = ("n_jobs", "verbose", "warm_start")
 
-def _per_model(values: list[Any]) -> Any:
+
+def per_model(values: list[Any]) -> Any:
+    """A fitted attribute: the one model's value, or a list."""
     return values if len(values) > 1 else values[0]
 
 
@@ -84,15 +89,14 @@ class SparseGP(ProgressMixin, BaseEstimator, ABC):
 
     def _start_key(self) -> tuple[Any, ...]:
         """What a warm start must have in common with the fit that it follows."""
-        kernel = self.kernel
-        if kernel is not None:  # anything but a kernel starts afresh, and is refused there
-            kernel = repr(
-                sorted(kernel.get_params().items()) if isinstance(kernel, Kernel) else kernel
-            )
-        return kernel, self.n_features_in_
+        kernel = self.kernel  # anything but a kernel starts afresh, and is refused there
+        values = sorted(kernel.get_params().items()) if isinstance(kernel, Kernel) else kernel
+        return None if kernel is None else repr(values), self.n_features_in_
 
     def _parameter_key(self) -> str:
-        return repr(sorted(self.get_params().items()))
+        """The parameters that decide the model. The repr of an array would leave most of it out."""
+        parameters = sorted(item for item in self.get_params().items() if item[0] not in _PASSIVE)
+        return repr([(k, joblib.hash(v) if hasattr(v, "shape") else v) for k, v in parameters])
 
     def _earlier(self, fitter: Fitter) -> list[Model]:
         """The models that a warm start continues from."""
@@ -107,12 +111,12 @@ class SparseGP(ProgressMixin, BaseEstimator, ABC):
         self._importances: list[HostArray] = []
         kernels, first = [model.kernel for model in models], models[0]
         self.kernel_: Kernel = CompoundKernel(kernels) if len(kernels) > 1 else kernels[0]
-        self.inducing_points_ = _per_model([self._schema.decode(m.selection.Z) for m in models])
-        self.n_inducing_ = _per_model([len(model.selection.Z) for model in models])
-        self.selector_ = _per_model([model.selection.selector for model in models])
-        self.partitioner_ = _per_model([m.partition and m.partition.partitioner for m in models])
-        self.block_size_ = _per_model([model.block_size for model in models])
-        self.n_neighbors_ = _per_model([model.n_neighbors for model in models])
+        self.inducing_points_ = per_model([self._schema.decode(m.selection.Z) for m in models])
+        self.n_inducing_ = per_model([len(model.selection.Z) for model in models])
+        self.selector_ = per_model([model.selection.selector for model in models])
+        self.partitioner_ = per_model([m.partition and m.partition.partitioner for m in models])
+        self.block_size_ = per_model([model.block_size for model in models])
+        self.n_neighbors_ = per_model([model.n_neighbors for model in models])
         self.n_iter_ = max(model.n_iter for model in models)
         self.power_, self.prediction_ = first.approximation.power, first.prediction
         self.optimize_inducing_ = first.moves
@@ -151,7 +155,7 @@ class SparseGP(ProgressMixin, BaseEstimator, ABC):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = self.kernel is None
+        tags.input_tags.allow_nan = tags.input_tags.categorical = self.kernel is None
         return tags
 
     def __getstate__(self) -> dict[str, Any]:

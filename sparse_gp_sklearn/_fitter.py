@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from copy import copy
 from dataclasses import replace
+from typing import Any, TypeVar
 
 import numpy as np
 from sklearn.gaussian_process.kernels import Kernel
@@ -12,12 +14,26 @@ from sklearn.utils import check_random_state
 from ._covariance.extra_kernels import with_positions
 from ._data.columns import Schema
 from ._data.shards import Source
+from ._data.training import Training
+from ._execution.backend import HostArray
 from ._execution.chunks import Engine
-from ._model.model import Model
+from ._likelihood.gaussian import Gaussian
+from ._model.model import History, Model
 from ._progress import Report
 from ._search.fit import Fitted, fit_model
 from ._search.settings import Settings
-from ._updates.growing import resumed
+from ._updates.growing import resumed, with_levels
+from ._updates.passes import Conditioner, misfit
+
+Job = TypeVar("Job")
+
+
+def _encoded(schema: Schema, points: Any) -> HostArray:
+    """The user's pseudo-points, which are read like rows of X."""
+    try:
+        return schema.encode(points)
+    except ValueError as error:
+        raise ValueError(f"The selector's pseudo-points must be like rows of X. {error}") from None
 
 
 class Fitter:
@@ -29,7 +45,7 @@ class Fitter:
         if isinstance(settings.kernel, Kernel):
             settings = replace(settings, kernel=with_positions(settings.kernel, schema.names))
         if np.ndim(settings.selector) == 2 and np.shape(settings.selector)[1] == len(schema.kinds):
-            settings = replace(settings, selector=schema.encode(settings.selector))
+            settings = replace(settings, selector=_encoded(schema, settings.selector))
         self.settings, self.schema, self.engine, self.report = settings, schema, engine, report
         self.likelihood = settings.resolve_likelihood(known_noise)
         self.seed = int(check_random_state(settings.random_state).randint(2**31 - 2))
@@ -41,23 +57,50 @@ class Fitter:
     ) -> Fitted:
         """One model."""
         settings, engine = self.settings, engine or self.engine
-        if earlier and self.resumes and (model := resumed(earlier, source.data, settings, engine)):
+        if earlier and self.resumes and (model := resumed(earlier, source, settings, engine)):
             return Fitted(model)
+        kinds, likelihood = self.schema.kinds, self.likelihood
         return fit_model(
-            settings,
-            self.schema.kinds,
-            source,
-            self.likelihood,
-            engine,
-            self.report,
-            self.seed,
-            earlier,
+            settings, kinds, source, likelihood, engine, self.report, self.seed, earlier
         )
 
     def fit_each(self, jobs: Sequence[tuple[Callable[[], Source], Model | None]]) -> list[Fitted]:
-        """Several models. With at least one for each thread, each thread fits its own."""
+        """A model for each source, which may continue from an earlier one."""
+        return self._map(lambda job, engine: self.fit(job[0](), job[1], engine), jobs)
+
+    def plain(self) -> Fitter:
+        """A fitter whose likelihood learns nothing of one target that would not suit another."""
+        plain = copy(self)
+        if isinstance(self.likelihood, Gaussian):
+            plain.likelihood = replace(self.likelihood, adapts=False)
+        return plain
+
+    def follow_each(
+        self, leader: Fitted, sources: Sequence[Callable[[], Source]], with_misfit: bool
+    ) -> list[Fitted]:
+        """A model for each source, under the kernel that was found for other targets."""
+        first = with_levels(leader.model, self.schema)
+
+        def follow(read: Callable[[], Source], engine: Engine) -> Fitted:
+            data = (source := read()).data
+            training = Training.start(data.renumbered(), self.likelihood)
+            model = Conditioner(self.settings, engine, keeps_points=True).on(
+                first, training, source
+            )
+            white = model.posterior.prior.covariance.noise(training.rows.X)[0]
+            noise = training.reading.noise_variance(training.rows, white)
+            model = replace(
+                model, noise_variance=noise, history=History(data, n_searched=len(data))
+            )
+            found = misfit(model, training, engine) if with_misfit else None
+            return leader._replace(model=model, misfit=found)
+
+        return self._map(follow, sources)
+
+    def _map(self, function: Callable[[Job, Engine], Fitted], jobs: Sequence[Job]) -> list[Fitted]:
+        """With at least one job for each thread, each thread does its own."""
         workers = self.engine.workers
         if len(jobs) < max(workers.count, 2):
-            return [self.fit(source(), earlier) for source, earlier in jobs]
+            return [function(job, self.engine) for job in jobs]
         alone = self.engine.alone()
-        return list(workers.map(lambda job: self.fit(job[0](), job[1], alone), jobs))
+        return list(workers.map(lambda job: function(job, alone), jobs))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from copy import copy
 from dataclasses import replace
 from typing import Any, Self
@@ -16,19 +17,25 @@ from ._calls import all_or_nothing, per_target, warn_about
 from ._data.arguments import read_targets
 from ._data.columns import Schema
 from ._data.rows import Observations
-from ._data.shards import Source, merged
+from ._data.shards import merged
 from ._execution.backend import HostArray
 from ._fitter import Fitter
 from ._inputs import in_memory
 from ._likelihood.gaussian import Gaussian
 from ._likelihood.views import side_by_side
 from ._model import tools
-from ._prediction.paths import Paths
-from ._search.fit import Fitted
-from ._targets import of_targets
-from ._updates import growing
+from ._model.model import Model
+from ._stream import update, widened
+from ._updates.growing import trimmed
 from ._updates.left_out import leave_one_out
 from ._validation import check_integer
+
+
+def _has_known_noise(model: Model) -> bool:
+    """Whether ``sample_noise`` came with any earlier rows."""
+    likelihood, data = model.reading.likelihood, model.history.data
+    pooled = isinstance(likelihood, Gaussian) and likelihood.pooled
+    return pooled or (data is not None and bool(data.noise.any()))
 
 
 class PosteriorTools(SparseGP):
@@ -43,25 +50,19 @@ class PosteriorTools(SparseGP):
     def _n_targets(self) -> int:
         return sum(map(len, self._targets))
 
-    def _observations(
-        self, schema: Schema, table: Any, y: ArrayLike, **per_row: Any
-    ) -> Observations:
+    def _observations(self, schema: Schema, table: Any, y: Any, **per_row: Any) -> Observations:
+        """Further or earlier observations, in which a target may be missing altogether."""
         X = schema.encode(table)
-        given = Observations.checked(X, read_targets(y, len(X), missing_ok=True), **per_row)
+        given = Observations.checked(X, read_targets(y, len(X), True, empty_ok=True), **per_row)
         if given.y.shape[1] != self._n_targets:
             raise ValueError(
                 f"y has shape {np.shape(y)}, but the model has {self._n_targets} target(s)."
             )
-        for likelihood in (model.reading.likelihood for model in self._models):
-            plain = isinstance(likelihood, Gaussian) and not (
-                likelihood.warp or np.ptp(likelihood.scale)
-            )
-            if per_row["sample_noise"] is not None and not plain:
-                raise ValueError(
-                    "sample_noise needs Gaussian targets that share one scale. Give it to the "
-                    "first fit too, even as 0."
-                )
         return given
+
+    def _in_order(self, parts: Sequence[HostArray]) -> HostArray:
+        """The models' results side by side, with no axis for the targets if there is one."""
+        return per_target(side_by_side(parts, self._targets))
 
     def partial_fit(
         self,
@@ -71,21 +72,24 @@ class PosteriorTools(SparseGP):
         sample_noise: ArrayLike | None = None,
         blocks: ArrayLike | None = None,
     ) -> Self:
-        """Absorb new rows without refitting the kernel. The first call is ``fit``.
+        """Absorb new rows, and learn the kernel again as they double. The first call is ``fit``.
 
-        The kernel, the noise and the scale of y stay as that fit found them, and so do a compact
-        model's pseudo-points, so its rows should be typical of the rest. A local model selects
-        and partitions again as it grows. To learn the kernel again, call ``fit`` on all rows with
-        ``warm_start=True``.
+        The first batch may be of any size, and later ones may bring new levels and gaps. The
+        kernel is also learned again after a surprise, such as a first gap or a constant column
+        that starts to vary. All these searches together cost at most about five fits.
+
+        A compact model keeps its rows until a search has seen 8,192, and from then on holds its
+        kernel and pseudo-points. It holds them at once if it comes from ``fit``, as every model
+        does under ``optimizer=None``.
 
         Parameters
         ----------
         X : array-like of shape (n_samples, n_features)
             The new rows.
         y : array-like of shape (n_samples,) or (n_samples, n_targets)
-            Their targets.
+            Their targets. Any of several may be NaN.
         sample_weight : array-like of shape (n_samples,), default=None
-            Counts, as in ``fit``.
+            Weights, on the same scale as the earlier ones.
         sample_noise : float or array-like of shape (n_samples,), default=None
             Known variances, as in ``fit``.
         blocks : array-like of shape (n_samples,), default=None
@@ -111,25 +115,16 @@ class PosteriorTools(SparseGP):
         settings = self._settings()
         if not hasattr(self, "_models"):
             return self._fit(settings.optimizer is not None, X=X, y=y, **per_row)
-        schema = self._schema.extended(table := in_memory(self, X, y=y, **per_row))
+        table, models = in_memory(self, X, y=y, **per_row), self._models
+        schema = widened(self._schema, table, models, settings)
         given = merged(self._observations(schema, table, y, **per_row))
+        known_noise = sample_noise is not None or any(map(_has_known_noise, models))
         with all_or_nothing(self), self._engine() as engine:
-            fits = []
-            for model, targets in zip(self._models, self._targets, strict=True):
-                if (batch := of_targets(targets, given)) is None:
-                    fits.append(Fitted(model))
-                    continue
-                data = growing.all_observations(model, batch)
-                if data and settings.optimizer is not None and growing.is_due(model, data, batch):
-                    known_noise = sample_noise is not None or bool(data.noise.any())
-                    fitter = Fitter(settings, schema, engine, lambda *_: None, known_noise)
-                    fits.append(fitter.fit(Source(merged(data)), model))
-                else:
-                    model = growing.with_levels(model, schema)
-                    fits.append(Fitted(growing.absorbed(model, batch, data, settings, engine)))
-            self._schema = schema
-            self._publish([growing.trimmed(fit.model, streaming=True) for fit in fits])
-            warn_about(fits, self.max_iter)
+            fitter = Fitter(settings, schema, engine, lambda *_: None, known_noise)
+            results = update(fitter, self._schema, zip(self._targets, models, strict=True), given)
+            self._schema, self._targets = schema, [result.targets for result in results]
+            self._publish([trimmed(result.fit.model, streaming=True) for result in results])
+            warn_about([result.fit for result in results], self.max_iter)
         return self
 
     def leave_one_out(
@@ -142,8 +137,9 @@ class PosteriorTools(SparseGP):
     ) -> tuple[HostArray, HostArray]:
         """Predict each training row from all the others, in closed form.
 
-        The kernel, pseudo-points, blocks and the scale of y are held. A repeated or weighted row
-        loses one count.
+        The kernel, pseudo-points, blocks and likelihood are held. Among replicates, one observation
+        is left out. Where weights are only ratios, a row leaves with all its weight and copies.
+        A row whose target is missing, or was a gross error, gets what ``predict`` gives.
 
         Parameters
         ----------
@@ -175,29 +171,21 @@ class PosteriorTools(SparseGP):
         check_is_fitted(self)
         per_row = {"sample_weight": sample_weight, "sample_noise": sample_noise, "blocks": blocks}
         given = self._observations(self._schema, in_memory(self, X, y=y, **per_row), y, **per_row)
-        parts = []
         with self._engine() as engine:
-            for model, targets in zip(self._models, self._targets, strict=True):
-                own = given.y[:, targets]
-                # A row that lacks the target is predicted from all the others.
-                weight = given.weight * ~np.isnan(own).any(axis=1)
-                parts.append(
-                    leave_one_out(
-                        model, replace(given, y=np.nan_to_num(own), weight=weight), engine
-                    )
-                )
-            mean, std = zip(*((part.mean, part.std) for part in parts), strict=True)
-        return per_target(side_by_side(mean, self._targets)), per_target(
-            side_by_side(std, self._targets)
-        )
+            parts = [
+                leave_one_out(model, replace(given, y=given.y[:, targets]), engine)
+                for model, targets in zip(self._models, self._targets, strict=True)
+            ]
+        return self._in_order([p.mean for p in parts]), self._in_order([p.std for p in parts])
 
     def predict_gradient(
         self, X: ArrayLike, return_std: bool = False, include_noise: bool = True
     ) -> Any:
         """Differentiate the prediction in each column of X, in units of y for each unit of X.
 
-        A local prediction makes small jumps where a query's set of rows changes. These are the
-        slopes between the jumps.
+        The unit of a date is a day. The slope is zero in a category and at a gap, and on a kink it
+        is the mean of both sides. Under ``"block"``, or with your own kernel and ``n_neighbors``, a
+        prediction jumps where its set of rows changes, and these are the slopes between the jumps.
 
         Parameters
         ----------
@@ -230,9 +218,7 @@ class PosteriorTools(SparseGP):
             parts = [
                 tools.slopes(m, queries, engine, return_std, include_noise) for m in self._models
             ]
-        mean, std = (
-            per_target(side_by_side(each, self._targets)) for each in zip(*parts, strict=True)
-        )
+        mean, std = map(self._in_order, zip(*parts, strict=True))
         return (mean, std) if return_std else mean
 
     def sample_functions(
@@ -241,8 +227,9 @@ class PosteriorTools(SparseGP):
         """Draw whole functions from the posterior, without noise.
 
         Each is fixed, and can be evaluated anywhere in time linear in the queries. The kernel may
-        be any sum, product or whole power of ``RBF``, ``Matern``, ``RationalQuadratic``,
-        ``ExpSineSquared``, ``Periodic``, ``DotProduct`` and ``ConstantKernel``.
+        be the default one, or any sum, product or whole power of ``RBF``, ``Matern``,
+        ``RationalQuadratic``, ``ExpSineSquared``, ``Periodic``, ``DotProduct`` and
+        ``ConstantKernel``. A function is the mean of y, given one draw of the latent process.
 
         Parameters
         ----------
@@ -277,10 +264,8 @@ class PosteriorTools(SparseGP):
         rng = check_random_state(random_state)
         with self._engine() as engine:
             functions = [
-                tools.Functions(
-                    m, Paths.draw(m.rule, n_samples, n_frequencies, rng, engine.workers)
-                )
-                for m in self._models
+                tools.Functions.draw(model, n_samples, n_frequencies, rng, engine)
+                for model in self._models
             ]
         return SampledFunctions(copy(self), functions)
 
@@ -296,4 +281,4 @@ class SampledFunctions:
         regressor, queries = self._regressor, self._regressor._queries(X)
         with regressor._engine() as engine:
             parts = [functions(queries, engine) for functions in self._functions]
-        return np.moveaxis(per_target(side_by_side(parts, regressor._targets)), 0, -1)
+        return np.moveaxis(regressor._in_order(parts), 0, -1)

@@ -14,6 +14,7 @@ from sklearn.metrics import r2_score
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
+from ._base import per_model
 from ._calls import per_target
 from ._data.arguments import read_targets
 from ._execution.backend import HostArray
@@ -26,10 +27,10 @@ from ._model import tools
 from ._model.model import Model
 from ._posterior_tools import PosteriorTools
 from ._search.fit import Fitted
-from ._search.settings import Settings
+from ._search.settings import LIKELIHOODS, Settings
 from ._sources import Arguments
 from ._targets import fit_targets
-from ._updates.updating import problem_of
+from ._updates.passes import problem_of
 from ._validation import MAX_RESULT_SIZE, check_integer, check_limit
 
 
@@ -250,17 +251,14 @@ class SparseGPRegressor(MultiOutputMixin, RegressorMixin, PosteriorTools):
         source = arguments.read(partial(read_targets, missing_ok=True), fitter.seed)
         models = self._earlier(fitter)
         earlier = dict(zip(map(tuple, self._targets), models, strict=True)) if models else {}
-        self._targets, fits = fit_targets(fitter, source, earlier)
-        return fits
+        results = fit_targets(fitter, source, earlier)
+        self._targets = [result.targets for result in results]
+        return [result.fit for result in results]
 
     def _publish(self, models: list[Model]) -> None:
         super()._publish(models)
-        noise, likelihoods = (
-            [m.noise_variance for m in models],
-            [m.reading.likelihood for m in models],
-        )
-        self.noise_variance_ = per_target(side_by_side(noise, self._targets))[()]
-        self.likelihood_ = likelihoods if len(models) > 1 else likelihoods[0]
+        self.noise_variance_ = self._in_order([model.noise_variance for model in models])[()]
+        self.likelihood_ = per_model([model.reading.likelihood for model in models])
         self.log_marginal_likelihood_value_ = sum(model.posterior.value for model in models)
 
     def _response(self, models: list[Model], X: HostArray, engine: Engine) -> HostArray:
@@ -279,10 +277,9 @@ class SparseGPRegressor(MultiOutputMixin, RegressorMixin, PosteriorTools):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        counts = getattr(
-            self.likelihood, "discrete", self.likelihood in ("poisson", "negative_binomial")
-        )
-        tags.target_tags.positive_only = bool(counts)
+        chosen = self.likelihood
+        chosen = LIKELIHOODS.get(chosen) if isinstance(chosen, str) else chosen
+        tags.target_tags.positive_only = bool(getattr(chosen, "discrete", False))
         return tags
 
     def predict(
@@ -323,9 +320,7 @@ class SparseGPRegressor(MultiOutputMixin, RegressorMixin, PosteriorTools):
             _check_joint_size(len(queries), len(queries) * self._n_targets)
             with self._engine() as engine:
                 parts = [tools.covariance(m, queries, engine, include_noise) for m in self._models]
-            return tuple(
-                per_target(side_by_side(each, self._targets)) for each in zip(*parts, strict=True)
-            )
+            return tuple(map(self._in_order, zip(*parts, strict=True)))
         function = partial(_moments, self._models, self._targets, return_std, include_noise)
         moments = self._map(function, X, (1 + bool(return_std), self._n_targets))
         mean = per_target(moments[:, 0])
@@ -380,7 +375,7 @@ class SparseGPRegressor(MultiOutputMixin, RegressorMixin, PosteriorTools):
             parts = [
                 tools.draws(m, queries, engine, n_samples, rng, include_noise) for m in self._models
             ]
-        return np.moveaxis(per_target(side_by_side(parts, self._targets)), 0, -1)
+        return np.moveaxis(self._in_order(parts), 0, -1)
 
     def log_marginal_likelihood(
         self, theta: ArrayLike | None = None, eval_gradient: bool = False
@@ -405,22 +400,23 @@ class SparseGPRegressor(MultiOutputMixin, RegressorMixin, PosteriorTools):
         check_is_fitted(self)
         if theta is None and not eval_gradient:
             return self.log_marginal_likelihood_value_
-        if len(self._models) > 1:
-            raise ValueError(
-                "These targets have several kernels. Fit one target, or give a kernel."
-            )
-        model, prior = self._models[0], self._models[0].posterior.prior
-        if not model.rows.size:
+        if not all(model.rows.size for model in self._models):
             raise ValueError(
                 "A model with prediction='inducing' keeps no rows to evaluate the objective on. "
                 "Fit with prediction='block' or 'neighbors' to keep them."
             )
-        x = prior.covariance.theta if theta is None else np.asarray(theta, dtype=float)
-        if x.shape != prior.covariance.theta.shape or not np.isfinite(x).all():
-            raise ValueError(f"theta must be finite and of shape {prior.covariance.theta.shape}.")
+        own = [model.posterior.prior.covariance.theta for model in self._models]
+        fitted = np.concatenate(own)
+        x = fitted if theta is None else np.asarray(theta, dtype=float)
+        if x.shape != fitted.shape or not np.isfinite(x).all():
+            raise ValueError(f"theta must be finite and of shape {fitted.shape}.")
+        parts = zip(self._models, np.split(x, np.cumsum(list(map(len, own)))[:-1]), strict=True)
         with self._engine() as engine:
-            problem = problem_of(model, engine)[0]
-            return problem.point(x)[:2] if eval_gradient else problem.value(x)
+            problems = ((problem_of(model, engine)[0], at) for model, at in parts)
+            if not eval_gradient:
+                return sum(problem.value(at) for problem, at in problems)
+            points = [problem.point(at) for problem, at in problems]
+        return sum(p.value for p in points), np.concatenate([p.gradient for p in points])
 
 
 def _distribution(

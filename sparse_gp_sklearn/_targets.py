@@ -1,23 +1,49 @@
-"""Which of a regressor's targets share a model."""
+"""Which of a regressor's targets share a model, and which share a search."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
+from ._data.matching import find_rows
 from ._data.rows import Observations
 from ._data.shards import Source
 from ._execution.backend import HostArray
 from ._fitter import Fitter
 from ._model.model import Model
 from ._search.fit import Fitted
+from ._search.race import STAGES
 
-#: Up to this many targets each have a model of their own.
+#: Up to this many targets, or groups of them, each have a search of their own.
 FEW_TARGETS = 16
 #: More share one if their errors' variances lie within this factor, or within chance.
 _ALIKE = 2.0
+#: In standard errors: how far apart chance puts the extremes of a thousand such variances.
+_CHANCE = 8.0
+#: A search for several groups keeps at least this share of the first one's rows.
+_COMMON = 0.5
+#: A group that this many shared kernels have failed to suit gets its own search.
+_OFFERS = 2
+
+
+class Group(NamedTuple):
+    """Targets that have values in the same rows."""
+
+    targets: HostArray
+    #: Gives their observations, which are made only when needed.
+    source: Callable[[], Source]
+    earlier: Model | None = None
+
+
+class Result(NamedTuple):
+    """Targets, and the model that they share."""
+
+    targets: HostArray
+    fit: Fitted
 
 
 def of_targets(targets: HostArray, data: Observations) -> Observations | None:
@@ -28,44 +54,114 @@ def of_targets(targets: HostArray, data: Observations) -> Observations | None:
     return data.take(~np.isnan(data.y).any(axis=1)).merged() or None
 
 
-def _by_gaps(y: HostArray) -> list[HostArray]:
+def by_gaps(y: HostArray) -> list[HostArray]:
+    """The targets that are missing in the same rows."""
     patterns: dict[bytes, list[int]] = {}
     for target, missing in enumerate(np.isnan(y).T):
         patterns.setdefault(missing.tobytes(), []).append(target)
     return list(map(np.array, patterns.values()))
 
 
-def _by_errors(targets: HostArray, fit: Fitted) -> list[HostArray]:
+def _part(source: Callable[[], Source], targets: HostArray) -> Source:
+    return source().seen(partial(of_targets, targets))
+
+
+def _band(model: Model) -> float:
+    """The range of log misfits that count as alike."""
+    n_rows = min(model.history.n_searched, STAGES[-1])
+    return float(np.log(_ALIKE) + _CHANCE * np.sqrt(2.0 / n_rows))
+
+
+def _by_errors(group: Group, fit: Fitted) -> list[Group]:
+    """The parts of a group whose targets have errors of about one size."""
     if fit.misfit is None:
-        return [targets]
+        return [group]
     logs = np.log(fit.misfit + 1e-300)
-    chance = 8.0 * np.sqrt(2.0 / min(fit.model.history.n_searched, 8192))
-    bins = (logs - logs.min()) // (np.log(_ALIKE) + chance)
-    return [targets[bins == number] for number in np.unique(bins)]
+    bins = (logs - logs.min()) // _band(fit.model)
+    parts = [np.flatnonzero(bins == number) for number in np.unique(bins)]
+    return [Group(group.targets[part], partial(_part, group.source, part)) for part in parts]
+
+
+def _search_each(fitter: Fitter, groups: list[Group]) -> list[Result]:
+    """One search for each group, and another for each part of one whose targets differ."""
+
+    def search(groups: list[Group]) -> list[Result]:
+        fits = fitter.fit_each([(group.source, group.earlier) for group in groups])
+        return [Result(group.targets, fit) for group, fit in zip(groups, fits, strict=True)]
+
+    done = []
+    for group, result in zip(groups, search(groups), strict=True):
+        parts = [group] if _are_tied(fitter) else _by_errors(group, result.fit)
+        done += search(parts) if len(parts) > 1 else [result]
+    return done
+
+
+def _are_tied(fitter: Fitter) -> bool:
+    """A kernel or a noise of the user's own is shared, as in ``GaussianProcessRegressor``."""
+    return fitter.settings.kernel is not None or fitter.settings.noise_variance is not None
+
+
+def fit_groups(fitter: Fitter, groups: list[Group]) -> list[Result]:
+    """The groups' models."""
+    few = len(groups) <= FEW_TARGETS or fitter.settings.has_sites
+    return _search_each(fitter, groups) if few else _search_some(fitter.plain(), groups, _OFFERS)
+
+
+def _pooled(groups: list[Group]) -> Observations:
+    """Several groups' targets, in the rows that they all have.
+
+    One target alone would switch off the columns that it happens not to need.
+    """
+    data = groups[0].source().data
+    least = _COMMON * len(data)
+    for group in groups[1 :: max(len(groups) // FEW_TARGETS, 1)]:
+        other = group.source().data
+        found = find_rows(other.keys, data.keys)
+        if np.count_nonzero(kept := found >= 0) >= least:
+            data = replace(data.take(kept), y=np.hstack([data.y[kept], other.y[found[kept]]]))
+    return data.merged()
+
+
+def _typical(fitter: Fitter, data: Observations) -> Fitted:
+    """A search on the targets whose errors are like the median one's. A blend would suit none."""
+    fit = fitter.fit(source := Source(data))
+    if fit.misfit is None or _are_tied(fitter):
+        return fit
+    middle = np.quantile(fit.misfit, 0.5, method="lower")
+    alike = np.flatnonzero((middle / _ALIKE <= fit.misfit) & (fit.misfit <= middle * _ALIKE))
+    return fit if len(alike) == len(fit.misfit) else fitter.fit(_part(lambda: source, alike))
+
+
+def _search_some(fitter: Fitter, groups: list[Group], offers: int) -> list[Result]:
+    """One search on some of the targets, whose kernel is offered to all.
+
+    Groups whose errors it misjudges are sorted by how much, and each sort does the same.
+    """
+    if not offers or len(groups) == 1:
+        return _search_each(fitter, groups)
+    leader = _typical(fitter, _pooled(sorted(groups, key=lambda group: -len(group.targets))))
+    fits = fitter.follow_each(leader, [group.source for group in groups], not _are_tied(fitter))
+    done = []
+    unsuited: dict[int, list[Group]] = {}
+    for group, fit in zip(groups, fits, strict=True):
+        logs = np.zeros(1) if fit.misfit is None else np.log(fit.misfit + 1e-300)
+        if sort := round(logs[np.abs(logs).argmax()] / _band(fit.model)):
+            unsuited.setdefault(sort, []).append(group)
+        else:
+            done.append(Result(group.targets, fit))
+    for alike in unsuited.values():
+        done += _search_some(fitter, alike, offers - 1)
+    return done
 
 
 def fit_targets(
     fitter: Fitter, source: Source, earlier: dict[tuple[int, ...], Model]
-) -> tuple[list[HostArray], list[Fitted]]:
-    """The groups of targets, and their models.
-
-    A kernel or a noise of the user's own is shared, as in ``GaussianProcessRegressor``.
-    """
-    settings, y = fitter.settings, source.data.y
-    shared = settings.kernel is not None or settings.noise_variance is not None
-    groups = _by_gaps(y)
-    if settings.has_sites or (not shared and y.shape[1] <= FEW_TARGETS):
-        groups = list(np.arange(y.shape[1])[:, None])
-
-    def fit_each(groups: list[HostArray]) -> list[Fitted]:
-        views = (partial(source.seen, partial(of_targets, group)) for group in groups)
-        return fitter.fit_each(
-            [(view, earlier.get(tuple(g))) for view, g in zip(views, groups, strict=True)]
-        )
-
-    done = []
-    for group, fit in zip(groups, fit_each(groups), strict=True):
-        parts = [group] if shared else _by_errors(group, fit)
-        done += zip(parts, fit_each(parts) if len(parts) > 1 else [fit], strict=True)
-    done.sort(key=lambda pair: pair[0][0])
-    return [group for group, _ in done], [fit for _, fit in done]
+) -> list[Result]:
+    """The groups of targets in order, and their models."""
+    y = source.data.y
+    alone = fitter.settings.has_sites or (not _are_tied(fitter) and y.shape[1] <= FEW_TARGETS)
+    groups = [
+        Group(own, partial(source.seen, partial(of_targets, own)), earlier.get(tuple(own)))
+        for own in (np.arange(y.shape[1])[:, None] if alone else by_gaps(y))
+    ]
+    return sorted(fit_groups(fitter, groups), key=lambda result: result.targets[0])

@@ -38,7 +38,13 @@ class Indefinite(Cauchy):
 @pytest.mark.parametrize(
     ("params", "arguments", "message"),
     [
-        ({}, {"X": spoilt(X, np.nan)}, "X contains NaN"),
+        ({"kernel": sk.RBF()}, {"X": spoilt(X, np.nan)}, "X contains NaN"),
+        ({}, {"X": spoilt(X, np.inf)}, "X contains infinity"),
+        ({}, {"y": spoilt(y, np.nan)}, "y contains NaN"),
+        ({"likelihood": "laplace"}, {}, "likelihood must be"),
+        ({"likelihood": "poisson"}, {}, "Poisson likelihood needs"),
+        ({"likelihood": "student_t", "noise_variance": 1}, {}, "need Gaussian noise"),
+        ({"categorical_features": ["age"]}, {}, "no column 'age'"),
         ({}, {"y": spoilt(y, np.inf)}, "y contains infinity"),
         ({}, {"y": y[:-1]}, "inconsistent numbers"),
         ({}, {"y": 1e200 * y}, "overflows"),
@@ -56,7 +62,7 @@ class Indefinite(Cauchy):
         ({"prediction": "nearest"}, {}, "prediction must be"),
         ({"selector": "best"}, {}, "selector must be"),
         ({"selector": np.zeros((3, 5))}, {}, "have 5 columns"),
-        ({"selector": spoilt(X[:5], np.nan)}, {}, "selector contains NaN"),
+        ({"selector": spoilt(X[:5], np.nan), "kernel": sk.RBF()}, {}, "selector.*NaN"),
         ({"selector": StandardScaler()}, {}, "no inducing_points_"),
         ({"partitioner": StandardScaler()}, {}, "no labels_"),
         ({"partitioner": ONES}, {}, "partitioner must be"),

@@ -7,12 +7,13 @@ from sklearn.base import clone
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import RBF
 
+from sparse_gp_sklearn import SparseGPRegressor
 from sparse_gp_sklearn._execution.numpy_backend import NUMPY
 from sparse_gp_sklearn._prediction import leave_one_out as module
 from sparse_gp_sklearn.partition import RandomPartitioner
 
-from .support import KERNELS, block_labels, surface
-from .tools_support import REGIMES, Z, frozen, two_targets
+from .support import KERNELS, block_labels, surface, truth
+from .tools_support import REGIMES, TABLE_REGIMES, Z, frozen, table, table_model, two_targets
 
 X, y = surface(40)
 
@@ -67,13 +68,53 @@ def test_the_exact_gp_equals_refits_of_scikit_learn_in_the_units_of_y():
 
 
 @pytest.mark.parametrize("regime", ["exact", "compact"])
-def test_a_repeated_or_weighted_row_loses_one_count(regime):
-    repeated, values = X[np.arange(40) % 17], y
-    weight = np.resize([1, 0, 3, 0.4, 1.5], 40)
-    noise = 0.1 * (np.arange(40) % 2)
-    check_against_refits(frozen(regime), repeated, values, [0, 20, 39])
-    per_row = {"sample_weight": weight, "sample_noise": noise}
-    check_against_refits(frozen(regime), repeated, values, range(8), **per_row)
+def test_a_replicate_leaves_the_others_of_its_row(regime):
+    repeated = X[np.arange(40) % 17]
+    check_against_refits(frozen(regime), repeated, y, [0, 20, 39])
+    per_row = {"sample_weight": np.arange(40) % 5 > 0, "sample_noise": 0.1 * (np.arange(40) % 2)}
+    check_against_refits(frozen(regime), repeated, y, range(8), **per_row)
+
+
+@pytest.mark.parametrize("regime", ["exact", "compact"])
+def test_a_count_in_a_table_of_outcomes_loses_one(regime):
+    rows, outcomes = X[np.arange(40) // 2], np.arange(40.0) % 2
+    check_against_refits(
+        frozen(regime), rows, outcomes, range(6), sample_weight=1 + np.arange(40) % 3
+    )
+
+
+def test_a_weighted_or_copied_row_leaves_whole():
+    weight, kernel, model = (
+        1 + np.arange(40) % 3,
+        KERNELS["ard"],
+        frozen("exact", normalize_y=False),
+    )
+    mean, std = model.fit(X, y, 0.1 * weight).leave_one_out(X, y, 0.1 * weight)
+    noise = kernel.k2.noise_level * weight.mean() / weight
+    inverse = np.linalg.inv(kernel.k1(X) + np.diag(noise))
+    assert_allclose(mean, y - inverse @ y / np.diag(inverse), atol=1e-8)
+    assert_allclose(std**2, 1 / np.diag(inverse) - noise + kernel.k2.noise_level)
+    copies = X.repeat(weight, axis=0), y.repeat(weight)
+    assert_allclose(model.fit(*copies).leave_one_out(*copies)[0], mean.repeat(weight), atol=1e-8)
+
+
+@pytest.mark.parametrize("regime", TABLE_REGIMES)
+def test_rows_of_a_table_are_predicted_like_new_ones(regime):
+    model, (rows, targets), (new, theirs) = table_model(regime), table(160), table(400, seed=5)
+    mean, std = model.leave_one_out(rows, targets)
+    assert_allclose(np.std(targets - mean), np.std(theirs - model.predict(new)), rtol=0.3)
+    assert 0.75 < np.std((targets - mean) / std) < 1.25
+
+
+@pytest.mark.parametrize("params", [{}, {"block_size": 1, "n_inducing": 30, "tol": 0.01}])
+def test_outliers_and_gross_errors_stand_out_and_spoil_no_other_row(params):
+    rows, targets = surface(160)
+    clean, bad = truth(rows), [3, 50, 90, 155]
+    targets[bad] += [-9999, 6, -6, 1e6]
+    model = SparseGPRegressor(random_state=0, **params).partial_fit(rows[:150], targets[:150])
+    mean, std = model.partial_fit(rows[150:], targets[150:]).leave_one_out(rows, targets)
+    assert np.flatnonzero(np.abs(targets - mean) > 5 * std).tolist() == bad
+    assert np.std(mean - clean) < 0.12
 
 
 def test_no_noise_costs_no_precision():

@@ -1,8 +1,10 @@
 """partial_fit, against one fit on all the rows."""
 
 import pickle
+from copy import deepcopy
 
 import numpy as np
+import pandas as pd
 import pytest
 import sklearn
 from hypothesis import given, settings
@@ -12,12 +14,21 @@ from sklearn.base import clone
 from sklearn.gaussian_process.kernels import Matern, WhiteKernel
 from sklearn.multioutput import MultiOutputRegressor
 
-from sparse_gp_sklearn import SparseGPRegressor
-from sparse_gp_sklearn._fitting import settings as defaults
-from sparse_gp_sklearn._fitting.matching import find_rows
+from sparse_gp_sklearn import SparseGPRegressor, _fitter
+from sparse_gp_sklearn._data.matching import find_rows
+from sparse_gp_sklearn._search import settings as defaults
+from sparse_gp_sklearn._updates import growing
 
 from .support import surface, truth
-from .tools_support import REGIMES, frozen, two_targets
+from .tools_support import (
+    REGIMES,
+    TABLE_REGIMES,
+    frozen,
+    table,
+    table_model,
+    table_queries,
+    two_targets,
+)
 
 X, y = surface(120)
 QUERIES = surface(25, seed=2)[0]
@@ -39,6 +50,7 @@ def assert_same_model(found, expected):
 )
 def test_single_row_blocks_equal_one_batch(params):
     model, targets = frozen("compact", normalize_y=False, **params), two_targets(X, y) / 50
+    # The first batch has the mean weight of all, which is the unit.
     per_row = {"sample_weight": 1.0 + np.arange(120) % 3, "sample_noise": X[:, 0] ** 2}
     whole = clone(model).fit(X, targets, **per_row)
     assert_same_model(stream(model, X, targets, [30, 31, 100, 110], **per_row), whole)
@@ -89,13 +101,15 @@ def test_replaced_sums_equal_a_fresh_pass_and_blocks_stay_small(regime, drift):
 
 
 @pytest.mark.parametrize("regime", ["exact", "block", "neighbors"])
-def test_a_new_row_is_used_at_once_and_the_kernel_is_held(regime):
+def test_a_new_row_is_used_at_once_and_the_kernel_is_held_until_the_rows_double(regime):
     model = frozen(regime).set_params(optimizer="fmin_l_bfgs_b").fit(X, y)
     kernel, noise, n_iter = model.kernel_, model.noise_variance_, model.n_iter_
     assert abs(model.partial_fit([[40.0, 40.0]], [3.0]).predict([[40.0, 40.0]])[0] - 3) < 0.1
     model.partial_fit(*surface(60, seed=5))
     assert (model.kernel_, model.n_iter_) == (kernel, n_iter)
     assert_allclose(model.noise_variance_, noise)
+    assert deepcopy(model).set_params(optimizer=None).partial_fit(X + 0.1, y).kernel_ == kernel
+    assert model.partial_fit(X + 0.1, y).kernel_ != kernel
 
 
 def test_a_model_that_starts_tiny_ends_like_one_batch(monkeypatch):
@@ -115,8 +129,8 @@ def test_a_model_that_starts_tiny_ends_like_one_batch(monkeypatch):
 
 def test_optimised_pseudo_points_outlast_a_new_layout():
     model = SparseGPRegressor(n_inducing=4, block_size=20, optimize_inducing=True, tol=0.1)
-    points = model.set_params(random_state=0).fit(X[:60], y[:60]).inducing_points_
-    assert_array_equal(model.partial_fit(X[60:], y[60:]).inducing_points_, points)
+    points = model.set_params(random_state=0).fit(X[:70], y[:70]).inducing_points_
+    assert_array_equal(model.partial_fit(X[70:], y[70:]).inducing_points_, points)
 
 
 @pytest.mark.parametrize("regime", ["compact", "neighbors"])
@@ -135,6 +149,109 @@ def test_a_failed_update_changes_nothing(regime):
         with pytest.raises(ValueError, match=message):
             model.partial_fit(*arguments)
     assert_array_equal(model.predict(QUERIES, True), before)
+
+
+@pytest.fixture
+def searches(monkeypatch):
+    """The number of rows in each search."""
+    sizes, fit_model = [], _fitter.fit_model
+
+    def counted(settings, kinds, source, *rest):
+        sizes.append(len(source.data))
+        return fit_model(settings, kinds, source, *rest)
+
+    monkeypatch.setattr(_fitter, "fit_model", counted)
+    return sizes
+
+
+@pytest.mark.parametrize("params", [{}, {"block_size": 1, "n_inducing": 25, "tol": 0.01}])
+def test_a_stream_from_one_weighted_row_ends_like_one_fit_at_a_bounded_cost(searches, params):
+    X, y = surface(200)
+    (queries, new), weight = surface(300, seed=2), 500.0 + np.arange(200) % 7
+    model = SparseGPRegressor(random_state=0, **params)
+    stream(model, X, 1e4 * y, [1, 2, 3, *range(5, 200, 6)], sample_weight=weight)
+    assert searches[-1] > 100
+    assert sum(searches) < 3 * 200
+    mean, std = np.array(model.predict(queries, True)) / 1e4
+    assert np.std(mean - new) < 1.2 * np.std(clone(model).fit(X, y).predict(queries) - new)
+    assert 0.88 < np.mean(np.abs(mean - new) < 1.96 * std) < 0.995
+
+
+def test_a_compact_stream_drops_its_rows_once_a_search_has_had_enough(monkeypatch, searches):
+    monkeypatch.setattr(growing, "STAGES", [100])
+    X, y = surface(500)
+    model = SparseGPRegressor(block_size=1, n_inducing=6, tol=0.1, random_state=0)
+    sizes = [
+        len(pickle.dumps(model.partial_fit(X[batch], y[batch])))
+        for batch in np.split(np.arange(500), [60, 110, 120])
+    ]
+    assert searches == [60, 120]
+    assert sizes[1] > sizes[0] + 50 * 8 * 3
+    assert sizes[3] < sizes[2] + 100 < sizes[1]
+
+
+def test_surprises_cost_a_bounded_share_of_searches(searches):
+    rows = np.column_stack([X, np.arange(120)[:, None] == np.arange(40, 60)])[:60]
+    stream(SparseGPRegressor(tol=0.1, random_state=0), rows, y[:60], range(40, 60))
+    assert len(searches) > 2
+    assert sum(searches) <= 5 * 60
+
+
+@pytest.mark.parametrize(
+    ("usual", "other"),
+    [(1.0, 2.0), (1.0, np.nan), (np.nan, 1.0), ("a", "b"), ("a", None), (None, "b")],
+)
+def test_a_first_change_in_a_column_is_learned_at_once(usual, other):
+    changed = np.arange(120) >= 100
+    rows = pd.DataFrame({"x": X[:, 0], "c": [other if flag else usual for flag in changed]})
+    targets = np.sin(X[:, 0]) + 3 * changed + 0.1 * (y - truth(X))
+    model = SparseGPRegressor(random_state=0).partial_fit(rows[:100], targets[:100])
+    model.partial_fit(rows[100:], targets[100:])
+    assert_allclose(model.predict(rows.assign(x=0.5)), np.sin(0.5) + 3 * changed, atol=0.15)
+    assert_allclose(model.leave_one_out(rows, targets)[0], targets, atol=0.5)
+
+
+@pytest.mark.parametrize("regime", TABLE_REGIMES)
+def test_new_levels_and_gaps_are_absorbed_under_a_held_kernel(regime):
+    model, (rows, targets) = deepcopy(table_model(regime)), table(30, seed=3)
+    model.set_params(optimizer=None)
+    rows["shop"], rows["kind"], targets = "newcomer", ["d", "e"] * 15, targets + 1.5
+    rows.loc[:2, "x"] = np.nan
+    before, others = model.predict(rows), model.predict(table_queries())
+    after = model.partial_fit(rows, targets).predict(rows)
+    gain = 1.0 if regime == "compact" else 0.3  # pseudo-points carry only the levels they have
+    assert np.mean(np.abs(after - targets)) < gain * np.mean(np.abs(before - targets))
+    assert np.median(np.abs(model.predict(table_queries()) - others)) < 0.3
+
+
+@pytest.mark.parametrize("optimizer", ["fmin_l_bfgs_b", None])
+def test_a_target_that_was_never_negative_may_become_so(optimizer):
+    rows = np.linspace(0, 4.2, 120)[:, None]
+    targets = np.sin(rows[:, 0]) + 0.2 + 0.2 * (y - truth(X))
+    model = SparseGPRegressor(likelihood="auto", random_state=0).fit(rows[:85], targets[:85])
+    model.set_params(optimizer=optimizer).partial_fit(rows[85:], targets[85:])
+    assert_allclose(model.predict(rows[100:]), targets[100:], atol=0.15)
+
+
+def test_a_change_of_level_is_no_gross_error():
+    rows, targets = np.arange(120.0)[:, None], y + 1e3 * (np.arange(120) >= 100)
+    model = stream(SparseGPRegressor(random_state=0), rows, targets, range(100, 120))
+    assert_allclose(model.predict([[50.0], [110.0]]), [0, 1e3], atol=50)
+
+
+def test_known_noise_may_first_come_with_a_later_batch():
+    model = SparseGPRegressor(random_state=0).fit(X[:100], np.exp(y[:100]))
+    model.partial_fit(X[100:], np.exp(y[100:]) + 50, sample_noise=1e6)
+    assert np.median(np.abs(model.predict(X[100:]) - np.exp(truth(X[100:])))) < 0.3
+
+
+def test_an_update_that_fails_in_its_search_changes_nothing():
+    frame, targets = table(60)
+    model = SparseGPRegressor(tol=0.1, random_state=0).partial_fit(frame[:20], targets[:20])
+    before = pickle.dumps(model)
+    with pytest.raises(ValueError, match="overflows"):
+        model.partial_fit(frame[20:].assign(kind="new"), 1e200 * targets[20:])
+    assert pickle.dumps(model) == before
 
 
 def test_routing_delivers_blocks_and_noise():

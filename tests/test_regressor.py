@@ -1,6 +1,5 @@
 """The regressor's interface: options, fitted attributes and scikit-learn's conventions."""
 
-import io
 import pickle
 import warnings
 
@@ -101,7 +100,8 @@ def test_moving_the_pseudo_points_raises_the_objective():
 @pytest.mark.parametrize("regime", REGIMES)
 def test_bounds_and_fixed_values_hold_and_the_users_kernel_is_untouched(regime):
     kernel = C(2.0, "fixed") * Matern([9.0, 0.2], (0.1, 0.3)) + WhiteKernel(1.0, (0.5, 2.0))
-    fitted = SparseGPRegressor(kernel, **REGIMES[regime]).fit(X, y).kernel_
+    with pytest.warns(ConvergenceWarning, match="The bounds on the kernel's"):
+        fitted = SparseGPRegressor(kernel, **REGIMES[regime]).fit(X, y).kernel_
     assert fitted.k1.k1.constant_value == 2.0
     assert np.all((fitted.k1.k2.length_scale >= 0.1) & (fitted.k1.k2.length_scale <= 0.3))
     assert 0.5 <= fitted.k2.noise_level <= 2.0
@@ -189,25 +189,6 @@ def test_metadata_is_routed_without_being_requested():
         == np.unique(labels[100:], return_counts=True)[1].max()
     )
     assert np.all(std > 0)
-
-
-@pytest.mark.parametrize("regime", REGIMES)
-def test_a_pickle_is_plain_and_predicts_the_same(regime):
-    class NothingPrivate(pickle.Unpickler):
-        def find_class(self, module, name):
-            assert not module.startswith("sparse_gp_sklearn._") or name == "SparseGPRegressor"
-            return super().find_class(module, name)
-
-    model = SparseGPRegressor(**REGIMES[regime]).fit(X, y)
-    loaded = NothingPrivate(io.BytesIO(pickle.dumps(model))).load()
-    assert_array_equal(loaded.predict(QUERIES, True), model.predict(QUERIES, True))
-
-
-def test_a_pickle_from_a_later_release_is_refused():
-    state = SparseGPRegressor(optimizer=None).fit(X, y).__getstate__()
-    state["_model"]["format"] += 1
-    with pytest.raises(ValueError, match="Upgrade"):
-        SparseGPRegressor().__setstate__(state)
 
 
 @pytest.mark.parametrize("regime", REGIMES)

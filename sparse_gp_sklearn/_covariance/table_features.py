@@ -58,7 +58,7 @@ class _Profile(NamedTuple):
     #: For each large category: the size of a level's phase, and a slope and an offset in [0, 1).
     levels: HostArray
 
-    def __call__(self, rows: HostArray) -> HostArray:
+    def features(self, rows: HostArray) -> HostArray:
         """The features of rows that hold the coordinates, then the codes of those categories."""
         coordinates, codes = np.hsplit(rows, [len(self.frequencies)])
         phases = coordinates @ self.frequencies
@@ -84,7 +84,8 @@ class _Match(NamedTuple):
         shares *= np.sinc(half / math.pi) ** 2 * (1.0 + half**2)
         return cls(2.0 * half, np.sqrt(variance * shares / shares.sum()))
 
-    def __call__(self, codes: HostArray) -> HostArray:
+    def features(self, codes: HostArray) -> HostArray:
+        """The features of each code."""
         return waves(codes[:, None] * self.frequencies, self.amplitudes)
 
 
@@ -143,8 +144,9 @@ class TableFeatures:
             for width, end in zip(self._widths, np.cumsum(self._widths), strict=True)
         )
         rows = np.hstack([coordinates.values, codes.values[:, : len(self.profile.levels)]])
-        out = weighted(self.profile, rows, of_profile) + effects.values * self.effects @ of_effects
+        out = weighted(self.profile.features, rows, of_profile)
+        out += effects.values * self.effects @ of_effects
         for match, column, own in zip(self.matches, codes.values.T, of_matches, strict=True):
             distinct, index = np.unique(column, return_inverse=True)
-            out += weighted(match, distinct, own)[index]
+            out += weighted(match.features, distinct, own)[index]
         return np.asarray(out)

@@ -54,10 +54,11 @@ def _refuse_missing(missing: HostArray, name: str) -> None:
         )
 
 
-def read_targets(y: Any, n: int, missing_ok: bool = False) -> HostArray:
+def read_targets(y: Any, n: int, missing_ok: bool = False, empty_ok: bool = False) -> HostArray:
     """Regression targets, of shape (n, targets).
 
     With ``missing_ok``, each of several targets may be missing in some rows, where it is NaN.
+    With ``empty_ok`` too, it may be missing in all of them.
     """
     table = _read_y(y, n)
     table = table if len(table.shape) == 2 else table[:, None]
@@ -68,7 +69,7 @@ def read_targets(y: Any, n: int, missing_ok: bool = False) -> HostArray:
         name = f"y's column {names[c] if names else c!r}" if several else "y"
         out[:, c] = _numbers(cells, name, remedy)
         missing = np.isnan(out[:, c])
-        if several and missing.all():
+        if several and missing.all() and not empty_ok:
             raise ValueError(f"{name} contains NaN or another missing value in every row. Drop it.")
         if not (several and missing_ok):
             _refuse_missing(missing, name)

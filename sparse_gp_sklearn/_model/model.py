@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.gaussian_process.kernels import Kernel
@@ -15,6 +15,7 @@ from .._execution.backend import HostArray
 from .._execution.chunks import Engine, Rows, spans
 from .._inference.objective import Approximation
 from .._inference.posterior import Posterior
+from .._likelihood.base import Likelihood
 from .._likelihood.gaussian import Gaussian
 from .._likelihood.predictive import Predictive
 from .._prediction.moments import predict_mean, predict_moments
@@ -22,6 +23,7 @@ from .._prediction.placement import rule_on
 from .._prediction.rules import BlockRule, NeighborRule, Rule, SharedRule
 from .parts import Partition, Selection
 
+#: Queries whose noise is computed at a time, so that their features stay in cache.
 _SPAN = 4096
 
 
@@ -42,6 +44,10 @@ class History(NamedTuple):
     objective: float = np.nan
     #: After an update: the rows and the largest block when the blocks were last laid out.
     settled: tuple[int, int] | None = None
+    #: In a stream: the rows of all the searches before the last, and whether a batch since that one
+    #: has held something that it could not know of.
+    spent: int = 0
+    surprised: bool = False
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -72,13 +78,40 @@ class Model:
     #: In format 1, the row from which distances are measured, whose rounding settles ties.
     origin: HostArray | None = None
     n_iter: int = 0
-    history: History = History()  # noqa: RUF009
+    history: History = field(default_factory=History)
 
     def with_names(self, names: HostArray | None) -> Model:
         """The model with the names of the user's blocks, which go with the rows."""
+        kept = names if names is None or self.rows.size else names[:0].copy()
+        return replace(self, block_names=kept)
+
+    def with_history(self, **changes: Any) -> Model:
+        """The model with some fields of its history replaced."""
+        return replace(self, history=self.history._replace(**changes))
+
+    def of_targets(self, some: HostArray) -> Model:
+        """The model of some of its targets. Terms that are summed over all are shared equally."""
+        likelihood, sums, data = self.reading.likelihood, self.posterior.sums, self.history.data
+        if (share := len(some) / len(self.noise_variance)) == 1:
+            return self
+        assert isinstance(likelihood, Gaussian)
+        own = replace(likelihood, shift=likelihood.shift[some], scale=likelihood.scale[some])
+        sums = sums._replace(r=sums.r[:, some], value=share * sums.value)
         return replace(
-            self, block_names=names if names is None or self.rows.size else names[:0].copy()
-        )
+            self,
+            reading=self.reading._replace(likelihood=own),
+            posterior=Posterior.build(self.posterior.prior, sums),
+            rows=self.rows._replace(y=self.rows.y[:, some], scatter=share * self.rows.scatter),
+            noise_variance=self.noise_variance[some],
+        ).with_history(data=data and replace(data, y=data.y[:, some]), objective=np.nan)
+
+    @property
+    def takes_noise(self) -> bool:
+        """Whether a variance in the units of y is one variance on the model's scale."""
+        likelihood = self.reading.likelihood
+        if not isinstance(likelihood, Gaussian):
+            return False
+        return not (likelihood.warp or likelihood.noise or np.ptp(likelihood.scale))
 
     @cached_property
     def rule(self) -> Rule:
@@ -115,9 +148,9 @@ class Model:
     ) -> Predictive:
         """The distribution of new observations whose latent function has these moments."""
         likelihood, white = self.reading.likelihood, self.white(X, known)
-        if isinstance(likelihood, Gaussian):
-            return likelihood.predictive(X, mean, variance, white)
-        return likelihood.predictive(mean, (variance + white)[:, None])
+        if isinstance(likelihood, Likelihood):
+            return likelihood.predictive(mean, (variance + white)[:, None])
+        return likelihood.predictive(X, mean, variance, white)
 
     def distribution(self, X: HostArray, engine: Engine) -> Predictive:
         """The distribution of a new observation at each query."""
@@ -133,6 +166,14 @@ class Model:
         """The mean of y, with none of the variance's work if it needs none."""
         if not self.affine:
             return self.distribution(X, engine).mean
-        return self.affine.to_user(
-            predict_mean(rule_on(engine.backend, self.rule), X, engine.workers)
+        rule = rule_on(engine.backend, self.rule)
+        return self.affine.to_user(predict_mean(rule, X, engine.workers))
+
+
+def check_noise(model: Model, noise: HostArray) -> None:
+    """Refuse known variances that a model cannot take."""
+    if noise.any() and not model.takes_noise:
+        raise ValueError(
+            "sample_noise needs Gaussian targets that share one scale. Give it to the first fit "
+            "too, even as 0."
         )

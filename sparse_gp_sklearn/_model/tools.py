@@ -70,11 +70,9 @@ def draws(
     found, correlation = _joint(model, X, engine)
     scores = sample(correlation, rng.standard_normal((len(X), count * found.mean.shape[1])))
     scores = scores.reshape(len(X), count, -1).swapaxes(0, 1)
-    return (
-        found.observe(scores, rng.standard_normal(scores.shape))
-        if include_noise
-        else found.function(scores)
-    )
+    if not include_noise:
+        return found.function(scores)
+    return found.observe(scores, rng.standard_normal(scores.shape))
 
 
 def slopes(
@@ -94,13 +92,11 @@ def slopes(
         ends = []
         for h in (step, -step):
             moved = X + h * (np.arange(X.shape[1]) == c)
-            found = model.predictive(
-                moved, mean + h * of_mean[:, c], (variance**0.5 + h * of_std[:, c]) ** 2
-            )
-            ends.append(
-                [found.mean, (found if include_noise or not with_std else noiseless(found)).std]
-            )
-        out[:, :, c] = np.subtract(*ends) / (2 * step)
+            std = np.sqrt(variance) + h * of_std[:, c]
+            found = model.predictive(moved, mean + h * of_mean[:, c], std**2)
+            shown = found if include_noise or not with_std else noiseless(found)
+            ends.append([found.mean, shown.std])
+        out[:, :, c] = np.subtract(ends[0], ends[1]) / (2 * step)
     return of_mean * affine.scale if affine else out[0], out[1]
 
 
@@ -110,12 +106,23 @@ class Functions(NamedTuple):
     model: Model
     paths: Paths
 
+    @classmethod
+    def draw(
+        cls,
+        model: Model,
+        count: int,
+        n_frequencies: int,
+        rng: np.random.RandomState,
+        engine: Engine,
+    ) -> Functions:
+        """Draw this many for each target."""
+        return cls(model, Paths.draw(model.rule, count, n_frequencies, rng, engine.workers))
+
     def __call__(self, X: HostArray, engine: Engine) -> HostArray:
         """Their values, of shape (draws, queries, targets)."""
         model, affine = self.model, self.model.affine
-        values = (
-            self.paths(X, engine).reshape(len(X), model.posterior.m.shape[1], -1).transpose(2, 0, 1)
-        )
+        values = self.paths(X, engine).reshape(len(X), len(model.noise_variance), -1)
+        values = values.transpose(2, 0, 1)
         if affine and affine.inflation == 1 and not (affine.spread or affine.noise):
             return affine.to_user(values)
         mean, variance = model.latent(X, engine)

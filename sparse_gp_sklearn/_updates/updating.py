@@ -9,114 +9,34 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 import numpy as np
-from sklearn.utils import check_random_state
 
 from .._data.matching import find_blocks, find_rows
-from .._data.rows import Observations, pool, renumber
-from .._data.training import Reading, Training
+from .._data.rows import Observations, pool
+from .._data.training import Training
 from .._execution.backend import HostArray
 from .._execution.chunks import Engine, Rows
 from .._geometry import group_rows
-from .._inference import objective
-from .._inference.posterior import Posterior, Sums
+from .._inference.posterior import Sums
 from .._inference.site_blocks import gaussian_rows
-from .._likelihood.gaussian import Gaussian
+from .._likelihood.base import Likelihood
 from .._model.model import Model
-from .._prediction.placement import posterior_on
-from .._search.conditioning import condition
-from .._search.layout import Setup
-from .._search.problem import Problem, chunked
-from .._search.samples import compact_blocks
 from .._search.settings import Settings, check_block_size
-from .._search.starts import Candidate
+from .passes import Conditioner, cut_overfull, own_blocks, sums_of, training_of, with_sums
 
 #: Laying out afresh at this growth costs five passes over the rows in all, however they arrive.
 _GROWTH = 1.25
-#: A block is cut when it has grown to this many times its due size, as it does under drift.
-_OVERFULL = 2
-#: In nats: how far sites are settled outside a fit.
-_SETTLED = 1e-6
-
-
-def sums_of(model: Model, rows: Rows, labels: HostArray, engine: Engine) -> Sums:
-    """What some whole blocks add to a model's sums."""
-    prior, approximation = posterior_on(engine.backend, model.posterior).prior, model.approximation
-    data = chunked(engine, rows, labels, prior.covariance, approximation, len(prior.Z))
-    with np.errstate(all="ignore"):
-        found = objective.condition(prior, approximation, data)
-    if not np.isfinite(found.value):
-        raise ValueError("The objective is not finite on these rows. Check their scale.")
-    return Sums(*map(engine.backend.to_host, found.sums))
-
-
-def with_sums(model: Model, sums: Sums) -> Model:
-    """The model with the posterior of other sums."""
-    return replace(model, posterior=Posterior.build(model.posterior.prior, sums))
-
-
-def problem_of(
-    model: Model, engine: Engine, training: Training | None = None
-) -> tuple[Problem, HostArray]:
-    """The objective on a model's rows, and their blocks. Sites need observations: its, or these."""
-    prior, rows, labels, sites = (
-        model.posterior.prior,
-        model.rows,
-        model.labels,
-        model.reading.sites,
-    )
-    if sites is not None:
-        training = training or training_of(model)
-        rows = training.rows
-        if not np.array_equal(rows.X, model.rows.X):
-            labels = own_blocks(model, training, model.block_size)
-    data = chunked(engine, rows, labels, prior.covariance, model.approximation, len(prior.Z))
-    return Problem(
-        prior.covariance,
-        data,
-        rows.size,
-        prior.Z,
-        model.approximation,
-        likelihood=sites,
-        tolerance=_SETTLED,
-    ), labels
-
-
-def training_of(model: Model) -> Training:
-    """The observations that a model has kept, as it reads them."""
-    assert model.history.data is not None
-    return model.reading.of(model.history.data.merged().renumbered())
+#: A site that would have less precision than this, as an outlier's would, says next to nothing.
+_LEAST_PRECISION = 1e-8
 
 
 def _plus(left: Sums, right: Sums, sign: float = 1.0) -> Sums:
     return Sums(*(a + sign * b for a, b in zip(left, right, strict=True)))
 
 
-def _cut_overfull(model: Model, X: HostArray, labels: HostArray, due: int) -> HostArray:
-    labels, sizes = labels.copy(), np.bincount(labels)
-    for block in np.flatnonzero(sizes > _OVERFULL * due):
-        members = np.flatnonzero(labels == block)
-        parts = compact_blocks(model.posterior.prior.covariance, X[members], due)
-        labels[members] = np.where(parts, labels.max() + parts, block)
-    return labels
-
-
-def check_blocks(model: Model, batch: Observations) -> None:
-    """Refuse to mix the user's blocks with the partitioner's."""
-    if (model.block_names is None) != (batch.labels is None):
-        how = "with" if batch.labels is None else "without"
-        raise ValueError(f"The model was fitted {how} blocks, so call this method {how} them too.")
-
-
-def own_blocks(model: Model, batch: Training, due: int) -> HostArray:
-    """The blocks of rows that are summed by themselves."""
-    if (labels := batch.labels) is not None:
-        check_block_size(np.bincount(labels).max())
-        return labels
-    X, alone = batch.rows.X, np.arange(batch.rows.size)
-    if model.partition is None:
-        return alone if due == 1 else compact_blocks(model.posterior.prior.covariance, X, due)
-    found = model.partition.locate(X)
-    return _cut_overfull(model, X, renumber(np.where(found < 0, ~alone, found))[0], due)
+def _pooled(left: Rows, right: Rows) -> Rows:
+    """Each row of the one merged with the same row of the other."""
+    both = Rows(*map(np.concatenate, zip(left, right, strict=True)))
+    return pool(both.take(np.arange(both.size).reshape(2, -1).T.ravel()), 2 * np.arange(left.size))
 
 
 @dataclass(frozen=True, eq=False)
@@ -130,7 +50,42 @@ class Update:
 
     def run(self) -> Model:
         """The updated model."""
-        model, batch, new = self.model, self.batch, self._gaussian_rows()
+        model, sites = self.model, self.model.reading.sites
+        if sites is None:
+            return self._absorb(self.batch.rows)
+        if model.rows.size:
+            return self._absorb_sites(sites)
+        for piece in self._pieces():
+            model = replace(self, model=model, batch=model.reading.of(piece))._absorb_sites(sites)
+        return model
+
+    def _pieces(self) -> list[Observations]:
+        """A batch in pieces that are each small beside the rows that came before."""
+        data, seen = self.batch.data, max(self.model.history.n_searched, 1)
+        if data.labels is not None:  # the user's blocks stay whole
+            return [data]
+        # The batch is sorted, so each piece is drawn from all over it.
+        place = np.random.RandomState(0).permutation(len(data))
+        piece = np.floor(np.log1p(place / seen) / np.log(_GROWTH))
+        return [data.take(piece == number) for number in np.unique(piece)]
+
+    def _absorb_sites(self, sites: Likelihood) -> Model:
+        """Each row's site is matched once, to the model's prediction of it."""
+        model, rows = self.model, self.batch.rows
+        mean, variance = model.latent(rows.X, self.engine)
+        mean, variance = mean[:, 0], variance + model.white(rows.X)
+        value, slope, precision = sites.tilt(rows.y[:, 0], rows.weight, mean, variance, 1.0)
+        S = 1.0 / np.maximum(precision, _LEAST_PRECISION)
+        grown = self._absorb(gaussian_rows(rows.X, mean + (S + variance) * slope, S))
+        if grown.rows.size and grown.history.settled is None:  # all its sites were settled afresh
+            return grown
+        # The objective grows by the rows' log probability, and not by that of their stand-ins.
+        missing = model.posterior.value + value.sum() - grown.posterior.value
+        return replace(grown, posterior=grown.posterior.plus(float(missing)))
+
+    def _absorb(self, new: Rows) -> Model:
+        """The model with the batch as these Gaussian rows."""
+        model, batch = self.model, self.batch
         n_settled, due = model.history.settled or (model.rows.size, model.block_size)
         if not model.rows.size:
             added = sums_of(model, new, own_blocks(model, batch, due), self.engine)
@@ -144,26 +99,14 @@ class Update:
         if n >= _GROWTH * n_settled or (divides and not model.labels.any()):
             return self._lay_out(grown)
         if not user_blocks:
-            labels = _cut_overfull(model, grown.rows.X, grown.labels, max(due, plan.block_size))
+            labels = cut_overfull(model, grown.rows.X, grown.labels, max(due, plan.block_size))
             if labels.max() > grown.labels.max():  # the partitioner's rule no longer holds
                 grown = replace(grown, labels=labels, partition=None)
         check_block_size(block_size := int(np.bincount(grown.labels).max()))
         if model.n_neighbors == model.rows.size:  # a lack of rows had capped it
             grown = replace(grown, n_neighbors=plan.n_neighbors)
-        grown = replace(
-            grown, block_size=block_size, history=model.history._replace(settled=(n_settled, due))
-        )
+        grown = replace(grown, block_size=block_size).with_history(settled=(n_settled, due))
         return with_sums(grown, self._sums(grown, changed))
-
-    def _gaussian_rows(self) -> Rows:
-        """Each row's site is matched once, to the model's prediction of it."""
-        rows, sites = self.batch.rows, self.model.reading.sites
-        if sites is None:
-            return rows
-        mean, variance = self.model.latent(rows.X, self.engine)
-        _, slope, precision = sites.tilt(rows.y[:, 0], rows.weight, mean[:, 0], variance, 1.0)
-        S = 1.0 / np.maximum(precision, 1e-8)
-        return gaussian_rows(rows.X, mean[:, 0] + (S + variance) * slope, S)
 
     def _located(self, X: HostArray) -> HostArray:
         """The block of each new row."""
@@ -185,19 +128,12 @@ class Update:
         fresh, again = new.take(twins < 0), new.take(twins >= 0)
         labels = model.labels
         if fresh.size:
-            labels = np.append(
-                labels, self._located(fresh.X) if names is None else asked[-1][twins < 0]
-            )
+            theirs = self._located(fresh.X) if names is None else asked[-1][twins < 0]
+            labels = np.append(labels, theirs)
 
         rows, twins = Rows(*map(np.concatenate, zip(old, fresh, strict=True))), twins[twins >= 0]
         if again.size:
-            pairs = (
-                np.stack(p, axis=1).reshape(-1, *p[0].shape[1:])
-                for p in zip(old.take(twins), again, strict=True)
-            )
-            for field, values in zip(
-                rows, pool(Rows(*pairs), 2 * np.arange(again.size)), strict=True
-            ):
+            for field, values in zip(rows, _pooled(old.take(twins), again), strict=True):
                 field[twins] = values
             if not model.reading.counting.counts:  # an exact copy is no further observation
                 rows.repeats[twins] -= np.all(old.y[twins] == again.y, axis=1)
@@ -209,9 +145,7 @@ class Update:
         model, n_old = self.model, self.model.rows.size
         moved = np.flatnonzero(grown.labels[:n_old] != model.labels)
         touched = np.zeros(grown.labels.max() + 1, dtype=bool)
-        touched[
-            np.concatenate([grown.labels[changed], grown.labels[moved], model.labels[moved]])
-        ] = True
+        touched[grown.labels[np.append(changed, moved)]] = touched[model.labels[moved]] = True
         before, after = (np.flatnonzero(touched[m.labels]) for m in (model, grown))
         if len(before) + len(after) >= grown.rows.size:
             return sums_of(model, grown.rows, grown.labels, self.engine)
@@ -224,26 +158,9 @@ class Update:
 
     def _lay_out(self, grown: Model) -> Model:
         """Resolve, select, partition and condition, as a fit does after its search."""
+        conditioner = Conditioner(self.settings, self.engine)
+        if grown.reading.sites:
+            return conditioner.on(grown, training_of(grown))
         order = group_rows([*grown.rows.X.T, grown.rows.noise])[0]
         labels = None if grown.block_names is None else grown.labels[order]
-        seed = int(check_random_state(self.settings.random_state).randint(2**31 - 2))
-        plan = self.settings.resolve(grown.rows.size, labels is not None)
-        reading = Reading(Gaussian(), grown.reading.counting)  # the rows are Gaussian by now
-        setup = Setup(
-            self.settings, plan, self.engine, reading, grown.rows.take(order), order, labels, seed
-        )
-        kernel, covariance, selection = (
-            grown.kernel,
-            grown.posterior.prior.covariance,
-            grown.selection,
-        )
-        if not (grown.moves and len(selection.Z) >= plan.n_inducing):
-            selection = setup.select(kernel, covariance)
-        layout = setup.partition(kernel, covariance, selection)
-        model = condition(setup, layout, Candidate(kernel, covariance), grown.fixed_noise)[0]
-        held = {
-            name: getattr(grown, name) for name in ("reading", "moves", "noise_variance", "n_iter")
-        }
-        return replace(model, **held, history=grown.history._replace(settled=None)).with_names(
-            grown.block_names
-        )
+        return conditioner.on_rows(grown, grown.reading, grown.rows.take(order), order, labels)
