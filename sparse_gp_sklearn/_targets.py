@@ -66,10 +66,9 @@ def _part(source: Callable[[], Source], targets: HostArray) -> Source:
     return source().seen(partial(of_targets, targets))
 
 
-def _band(model: Model) -> float:
-    """The range of log misfits that count as alike."""
-    n_rows = min(model.history.n_searched, STAGES[-1])
-    return float(np.log(_ALIKE) + _CHANCE * np.sqrt(2.0 / n_rows))
+def _chance(model: Model) -> float:
+    """The range of log misfits that targets have if they are all alike."""
+    return float(_CHANCE * np.sqrt(2.0 / min(model.history.n_searched, STAGES[-1])))
 
 
 def _by_errors(group: Group, fit: Fitted) -> list[Group]:
@@ -77,7 +76,7 @@ def _by_errors(group: Group, fit: Fitted) -> list[Group]:
     if fit.misfit is None:
         return [group]
     logs = np.log(fit.misfit + 1e-300)
-    bins = (logs - logs.min()) // _band(fit.model)
+    bins = (logs - logs.min()) // (np.log(_ALIKE) + _chance(fit.model))
     parts = [np.flatnonzero(bins == number) for number in np.unique(bins)]
     return [Group(group.targets[part], partial(_part, group.source, part)) for part in parts]
 
@@ -145,7 +144,8 @@ def _search_some(fitter: Fitter, groups: list[Group], offers: int) -> list[Resul
     unsuited: dict[int, list[Group]] = {}
     for group, fit in zip(groups, fits, strict=True):
         logs = np.zeros(1) if fit.misfit is None else np.log(fit.misfit + 1e-300)
-        if sort := round(logs[np.abs(logs).argmax()] / _band(fit.model)):
+        # A kernel that calls signal noise is still not far off, so this band is the narrower.
+        if sort := round(logs[np.abs(logs).argmax()] / max(np.log(_ALIKE), _chance(fit.model))):
             unsuited.setdefault(sort, []).append(group)
         else:
             done.append(Result(group.targets, fit))
