@@ -37,6 +37,10 @@ from ._validation import MAX_RESULT_SIZE, check_integer, check_limit
 class SparseGPRegressor(MultiOutputMixin, RegressorMixin, PosteriorTools):
     """Gaussian process regression for large data, by pseudo-points and blocks.
 
+    It takes a table as it is: numbers, text, categories, dates and gaps. By default it learns a
+    kernel for that table, and whatever the target needs of a warp, noise that varies and residuals
+    that are not normal. Every result is in the units of y.
+
     The ``"auto"`` values choose between two regimes. The *local* one, the default, is the most
     accurate: it predicts from each query's nearest rows, and is the exact GP on up to 2,000 rows.
     The *compact* one (``block_size=1`` or ``prediction="inducing"``) keeps no rows, and is smooth
@@ -45,9 +49,20 @@ class SparseGPRegressor(MultiOutputMixin, RegressorMixin, PosteriorTools):
     Parameters
     ----------
     kernel : Kernel, default=None
-        Any scikit-learn kernel, on X as given and on the normalised targets. ``None`` takes a
-        Matérn or RBF kernel with one length scale a column, and chooses its smoothness from the
-        data. A kernel's bounds always hold; its values are one start among several.
+        ``None`` builds a :class:`~sparse_gp_sklearn.kernels.TableKernel` from the columns. Any
+        scikit-learn kernel gives the plain model instead: that kernel on X as given, which must be
+        numbers with no gaps, and on the normalised targets. Its bounds always hold, with a warning
+        if they cost much. Its values are one start among several.
+    likelihood : str or Likelihood, default="auto"
+        ``"gaussian"`` is one noise variance. ``"auto"`` adds what the data call for, and discounts
+        gross errors. It is ``"gaussian"`` with a ``kernel``, a ``noise_variance``,
+        ``sample_noise``, ``normalize_y=False`` or an ``objective`` other than ``"pep"``.
+        ``"student_t"`` has heavy tails, and ``"poisson"`` and ``"negative_binomial"`` are for
+        counts. :mod:`sparse_gp_sklearn.likelihoods` has these as objects, and a base for your own.
+    categorical_features : "from_dtype", None or array-like, default="from_dtype"
+        The names, positions or mask of columns whose values are levels, even if they are numbers.
+        ``"from_dtype"`` takes those with a categorical dtype. Text that spells no numbers or dates
+        is categorical in any case.
     n_inducing : int or "auto", default="auto"
         The number of pseudo-points, M. There is at most one for each distinct row.
     selector : str, estimator or array of shape (M, n_features), default="auto"
@@ -84,15 +99,16 @@ class SparseGPRegressor(MultiOutputMixin, RegressorMixin, PosteriorTools):
     optimize_inducing : bool or "auto", default="auto"
         Whether to move the pseudo-points. ``"auto"`` moves them in the compact regime.
     n_restarts_optimizer : int, default=0
-        Further searches, from random hyperparameters.
+        Further starts, at random hyperparameters.
     max_iter : int, default=1000
         The most iterations in each stage of the search.
     tol : float, default=1e-4
         The search ends when an iteration gains less than this, in nats a row.
     warm_start : bool, default=False
-        Whether to start from the last fit's kernel and optimised pseudo-points. Changing
-        ``kernel``, ``noise_variance``, ``normalize_y`` or the number of columns starts afresh.
-        If up to 1% more rows leave the objective as it was, the search is skipped.
+        Whether the last fit's kernel and optimised pseudo-points compete with the usual starts.
+        Changing ``kernel``, ``likelihood``, ``noise_variance``, ``normalize_y`` or the number of
+        columns starts afresh. If the same rows, or up to 1% more, leave the objective as it was,
+        the search is skipped.
     n_jobs : int, default=None
         The number of threads. ``None`` takes as many as BLAS is allowed, which suits both a single
         fit and one inside a parallel search. Results don't depend on it.
@@ -108,13 +124,18 @@ class SparseGPRegressor(MultiOutputMixin, RegressorMixin, PosteriorTools):
     Attributes
     ----------
     kernel_ : Kernel
-        The fitted kernel. It includes the learned noise, as a ``WhiteKernel``.
+        The fitted kernel. It includes any learned Gaussian noise, as a ``WhiteKernel``.
+    likelihood_ : Gaussian or Likelihood
+        The fitted likelihood, whose repr shows what was learned.
     noise_variance_ : float or ndarray of shape (n_targets,)
-        The noise variance in the units of y squared, averaged over rows if it varies.
+        The noise variance in the units of y squared, averaged over rows if it varies. Under a
+        likelihood that is not Gaussian, it is the variance of y at its typical level.
+    feature_importances_ : ndarray of shape (n_features,)
+        Each column's effect on the predictions, summing to one. It is computed on first use.
     inducing_points_ : ndarray of shape (M, n_features)
-        The pseudo-points, in the units of X.
+        The pseudo-points, in the terms of X: its units, levels and dates.
     log_marginal_likelihood_value_ : float
-        The objective on all rows, for the normalised targets.
+        The objective on all rows, for the normalised targets, summed over them.
     n_iter_ : int
         The iterations in the longest stage of the search.
     selector_, partitioner_ : estimator or None
@@ -132,6 +153,16 @@ class SparseGPRegressor(MultiOutputMixin, RegressorMixin, PosteriorTools):
         The number of columns seen in ``fit``.
     feature_names_in_ : ndarray of shape (n_features,)
         Their names, if X had string names.
+
+    Notes
+    -----
+    Up to 16 targets each get a model of their own, as if fitted alone. More share one where their
+    errors are alike and they are missing in the same rows, and their noise is plain Gaussian. With
+    a ``kernel`` or a ``noise_variance``, all that are missing in the same rows share one. Targets
+    never share a likelihood that is not Gaussian.
+
+    With several models, in the order of their first targets, ``kernel_`` is a ``CompoundKernel``.
+    ``likelihood_``, the pseudo-points, the parts and their sizes are then lists.
 
     References
     ----------
@@ -220,13 +251,13 @@ class SparseGPRegressor(MultiOutputMixin, RegressorMixin, PosteriorTools):
         Parameters
         ----------
         X : array-like of shape (n_samples, n_features)
-            The rows, in any units. The compact regime reads a large memory map in slices. A Dask
-            array or DataFrame stays on its workers, and implies that regime.
+            An array or a DataFrame, in any units. The compact regime reads a large memory map in
+            slices. A Dask array or DataFrame stays on its workers, and implies that regime.
         y : array-like of shape (n_samples,) or (n_samples, n_targets)
-            The targets. Several share one kernel.
+            The targets. Each of several may be NaN in some rows.
         sample_weight : array-like of shape (n_samples,), default=None
-            Counts: 2 is the row twice, and 0 drops it. For rows of unequal precision use
-            ``sample_noise``.
+            A weight of 2 is the row twice, and 0 drops it. Only the weights' ratios matter, as
+            precisions, unless the rows are a table of counts of each outcome.
         sample_noise : float or array-like of shape (n_samples,), default=None
             A known variance for each row, in the units of y squared, added to the model's noise.
         blocks : array-like of shape (n_samples,), default=None
@@ -306,7 +337,7 @@ class SparseGPRegressor(MultiOutputMixin, RegressorMixin, PosteriorTools):
         Returns
         -------
         mean : ndarray of shape (n_queries,) or (n_queries, n_targets)
-            The predictive mean.
+            The mean of y, under any warp or likelihood.
         std : ndarray of the same shape
             Only with ``return_std``.
         cov : ndarray of shape (n_queries, n_queries) or (n_queries, n_queries, n_targets)
@@ -386,7 +417,8 @@ class SparseGPRegressor(MultiOutputMixin, RegressorMixin, PosteriorTools):
         ----------
         theta : array-like of the shape of ``kernel_.theta``, default=None
             Log hyperparameters. ``None`` takes the fitted ones. Other values, or a gradient, need
-            the rows, which ``prediction="inducing"`` doesn't keep.
+            the rows, which ``prediction="inducing"`` doesn't keep. Those of several kernels
+            stand end to end.
         eval_gradient : bool, default=False
             Whether to return the gradient in theta too.
 

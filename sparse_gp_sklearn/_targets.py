@@ -24,8 +24,10 @@ FEW_TARGETS = 16
 _ALIKE = 2.0
 #: In standard errors: how far apart chance puts the extremes of a thousand such variances.
 _CHANCE = 8.0
-#: A search for several groups keeps at least this share of the first one's rows.
+#: A search for several groups keeps at least this share of the largest one's rows.
 _COMMON = 0.5
+#: The quantile of the misfits that is a quiet target's. The very least may be luck.
+_QUIET = 0.25
 #: A group that this many shared kernels have failed to suit gets its own search.
 _OFFERS = 2
 
@@ -111,24 +113,27 @@ def _pooled(groups: list[Group]) -> Observations:
 
     One target alone would switch off the columns that it happens not to need.
     """
-    data = groups[0].source().data
+    data = (first := max(groups, key=lambda group: len(group.targets))).source().data
+    others = [group for group in groups if group is not first]
     least = _COMMON * len(data)
-    for group in groups[1 :: max(len(groups) // FEW_TARGETS, 1)]:
-        other = group.source().data
+    for number in np.random.RandomState(0).permutation(len(others))[:FEW_TARGETS]:
+        other = others[number].source().data
         found = find_rows(other.keys, data.keys)
         if np.count_nonzero(kept := found >= 0) >= least:
             data = replace(data.take(kept), y=np.hstack([data.y[kept], other.y[found[kept]]]))
     return data.merged()
 
 
-def _typical(fitter: Fitter, data: Observations) -> Fitted:
-    """A search on the targets whose errors are like the median one's. A blend would suit none."""
-    fit = fitter.fit(source := Source(data))
+def _quietest(fitter: Fitter, data: Observations) -> Fitted:
+    """A search on the targets that have the smallest errors, since a blend would suit none.
+
+    Their kernel plainly fails noisy targets, whereas a noisy one's may pass with quiet ones.
+    """
+    fit = fitter.fit(Source(data))
     if fit.misfit is None or _are_tied(fitter):
         return fit
-    middle = np.quantile(fit.misfit, 0.5, method="lower")
-    alike = np.flatnonzero((middle / _ALIKE <= fit.misfit) & (fit.misfit <= middle * _ALIKE))
-    return fit if len(alike) == len(fit.misfit) else fitter.fit(_part(lambda: source, alike))
+    quiet = np.flatnonzero(fit.misfit <= _ALIKE * np.quantile(fit.misfit, _QUIET, method="lower"))
+    return fit if len(quiet) == len(fit.misfit) else fitter.fit(_part(lambda: Source(data), quiet))
 
 
 def _search_some(fitter: Fitter, groups: list[Group], offers: int) -> list[Result]:
@@ -138,13 +143,12 @@ def _search_some(fitter: Fitter, groups: list[Group], offers: int) -> list[Resul
     """
     if not offers or len(groups) == 1:
         return _search_each(fitter, groups)
-    leader = _typical(fitter, _pooled(sorted(groups, key=lambda group: -len(group.targets))))
+    leader = _quietest(fitter, _pooled(groups))
     fits = fitter.follow_each(leader, [group.source for group in groups], not _are_tied(fitter))
     done = []
     unsuited: dict[int, list[Group]] = {}
     for group, fit in zip(groups, fits, strict=True):
         logs = np.zeros(1) if fit.misfit is None else np.log(fit.misfit + 1e-300)
-        # A kernel that calls signal noise is still not far off, so this band is the narrower.
         if sort := round(logs[np.abs(logs).argmax()] / max(np.log(_ALIKE), _chance(fit.model))):
             unsuited.setdefault(sort, []).append(group)
         else:
