@@ -20,7 +20,7 @@ from ._data.rows import Observations
 from ._data.shards import merged
 from ._execution.backend import HostArray
 from ._fitter import Fitter
-from ._inputs import in_memory
+from ._inputs import in_memory, is_dask
 from ._likelihood.gaussian import Gaussian
 from ._likelihood.views import side_by_side
 from ._model import tools
@@ -79,8 +79,9 @@ class PosteriorTools(SparseGP):
         that starts to vary. All these searches together cost at most about five fits.
 
         A compact model keeps its rows until a search has seen 8,192, and from then on holds its
-        kernel and pseudo-points. It holds them at once if it comes from ``fit``, as every model
-        does under ``optimizer=None``.
+        kernel and pseudo-points. It holds them at once if it comes from ``fit`` or a Dask
+        collection. So does every model under ``optimizer=None``, or once ``kernel``,
+        ``likelihood``, ``noise_variance`` or ``normalize_y`` has changed.
 
         Parameters
         ----------
@@ -114,7 +115,10 @@ class PosteriorTools(SparseGP):
         per_row = {"sample_weight": sample_weight, "sample_noise": sample_noise, "blocks": blocks}
         settings = self._settings()
         if not hasattr(self, "_models"):
-            return self._fit(settings.optimizer is not None, X=X, y=y, **per_row)
+            streaming = settings.optimizer is not None and not is_dask(X)
+            return self._fit(streaming, X=X, y=y, **per_row)
+        if self._started_from != self._start_key():  # the parameters describe another model
+            settings = replace(settings, optimizer=None)
         table, models = in_memory(self, X, y=y, **per_row), self._models
         schema = widened(self._schema, table, models, settings)
         given = merged(self._observations(schema, table, y, **per_row))

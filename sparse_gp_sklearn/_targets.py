@@ -164,8 +164,11 @@ def fit_targets(
     """The groups of targets in order, and their models."""
     y = source.data.y
     alone = fitter.settings.has_sites or (not _are_tied(fitter) and y.shape[1] <= FEW_TARGETS)
+    sets = list(np.arange(y.shape[1])[:, None]) if alone else by_gaps(y)
+    if len(sets) == 1 and sum(map(len, earlier)) == y.shape[1] and len(earlier) <= FEW_TARGETS:
+        sets = sets if _are_tied(fitter) else list(map(np.array, earlier))  # as they last parted
+    views = [partial(source.seen, partial(of_targets, own)) for own in sets]
     groups = [
-        Group(own, partial(source.seen, partial(of_targets, own)), earlier.get(tuple(own)))
-        for own in (np.arange(y.shape[1])[:, None] if alone else by_gaps(y))
+        Group(own, view, earlier.get(tuple(own))) for own, view in zip(sets, views, strict=True)
     ]
     return sorted(fit_groups(fitter, groups), key=lambda result: result.targets[0])

@@ -1,4 +1,20 @@
+import pytest
 from hypothesis import settings
+
+from sparse_gp_sklearn import _fitter
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=15, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.fixture
+def searches(monkeypatch):
+    """The number of observations in each search so far."""
+    sizes, fit_model = [], _fitter.fit_model
+
+    def counted(settings, kinds, source, *rest):
+        sizes.append(len(source.data))
+        return fit_model(settings, kinds, source, *rest)
+
+    monkeypatch.setattr(_fitter, "fit_model", counted)
+    return sizes

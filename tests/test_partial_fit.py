@@ -14,7 +14,7 @@ from sklearn.base import clone
 from sklearn.gaussian_process.kernels import Matern, WhiteKernel
 from sklearn.multioutput import MultiOutputRegressor
 
-from sparse_gp_sklearn import SparseGPRegressor, _fitter
+from sparse_gp_sklearn import SparseGPRegressor
 from sparse_gp_sklearn._data.matching import find_rows
 from sparse_gp_sklearn._search import settings as defaults
 from sparse_gp_sklearn._updates import growing
@@ -109,6 +109,7 @@ def test_a_new_row_is_used_at_once_and_the_kernel_is_held_until_the_rows_double(
     assert (model.kernel_, model.n_iter_) == (kernel, n_iter)
     assert_allclose(model.noise_variance_, noise)
     assert deepcopy(model).set_params(optimizer=None).partial_fit(X + 0.1, y).kernel_ == kernel
+    assert deepcopy(model).set_params(kernel=None).partial_fit(X + 0.1, y).kernel_ == kernel
     assert model.partial_fit(X + 0.1, y).kernel_ != kernel
 
 
@@ -149,19 +150,6 @@ def test_a_failed_update_changes_nothing(regime):
         with pytest.raises(ValueError, match=message):
             model.partial_fit(*arguments)
     assert_array_equal(model.predict(QUERIES, True), before)
-
-
-@pytest.fixture
-def searches(monkeypatch):
-    """The number of rows in each search."""
-    sizes, fit_model = [], _fitter.fit_model
-
-    def counted(settings, kinds, source, *rest):
-        sizes.append(len(source.data))
-        return fit_model(settings, kinds, source, *rest)
-
-    monkeypatch.setattr(_fitter, "fit_model", counted)
-    return sizes
 
 
 @pytest.mark.parametrize("params", [{}, {"block_size": 1, "n_inducing": 25, "tol": 0.01}])

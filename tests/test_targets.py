@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 from sklearn.base import clone
 
-from sparse_gp_sklearn import SparseGPRegressor, _fitter, predict_quantiles
+from sparse_gp_sklearn import SparseGPRegressor, predict_quantiles
 
 from .oracle import finite_differences
 from .support import KERNELS, surface, truth
@@ -27,19 +27,6 @@ def noisy(values, noise):
 
 def with_gaps(targets, share):
     return np.where(np.random.default_rng(1).uniform(size=targets.shape) < share, np.nan, targets)
-
-
-@pytest.fixture
-def searches(monkeypatch):
-    """The number of targets in each search."""
-    widths, fit_model = [], _fitter.fit_model
-
-    def counted(settings, kinds, source, *rest):
-        widths.append(source.data.y.shape[1])
-        return fit_model(settings, kinds, source, *rest)
-
-    monkeypatch.setattr(_fitter, "fit_model", counted)
-    return widths
 
 
 def test_a_few_targets_are_fitted_as_if_alone_in_every_method():
@@ -88,6 +75,14 @@ def test_many_targets_part_by_their_noise(searches, share):
     model = SparseGPRegressor(random_state=0).fit(X, with_gaps(noisy(waves(X, 40), noise), share))
     assert_allclose(np.log(model.noise_variance_ / noise**2) / 2, 0, atol=0.6)
     assert len(searches) <= 10
+
+
+def test_a_warm_start_keeps_the_parts_of_many_targets(searches):
+    targets = noisy(waves(X, 20), np.resize([0.03, 1.0], 20))
+    model = SparseGPRegressor(warm_start=True, random_state=0).fit(X, targets)
+    count, before = len(searches), model.predict(QUERIES)
+    assert_allclose(model.fit(X, targets).predict(QUERIES), before)
+    assert len(searches) == count > 1
 
 
 @pytest.mark.parametrize("count", [3, 20])

@@ -15,7 +15,6 @@ from .._execution.backend import HostArray
 from .._execution.chunks import Engine, Rows, spans
 from .._inference.objective import Approximation
 from .._inference.posterior import Posterior
-from .._likelihood.base import Likelihood
 from .._likelihood.gaussian import Gaussian
 from .._likelihood.predictive import Predictive
 from .._prediction.moments import predict_mean, predict_moments
@@ -147,10 +146,11 @@ class Model:
         self, X: HostArray, mean: HostArray, variance: HostArray, known: HostArray | float = 0.0
     ) -> Predictive:
         """The distribution of new observations whose latent function has these moments."""
-        likelihood, white = self.reading.likelihood, self.white(X, known)
-        if isinstance(likelihood, Likelihood):
-            return likelihood.predictive(mean, (variance + white)[:, None])
-        return likelihood.predictive(X, mean, variance, white)
+        white = self.white(X, known)
+        if sites := self.reading.sites:
+            return sites.predictive(mean, (variance + white)[:, None])
+        gaussian: Gaussian = self.reading.likelihood
+        return gaussian.predictive(X, mean, variance, white)
 
     def distribution(self, X: HostArray, engine: Engine) -> Predictive:
         """The distribution of a new observation at each query."""
