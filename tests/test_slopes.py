@@ -53,10 +53,10 @@ def test_slopes_on_a_table_are_zero_in_categories_and_at_gaps(regime):
     for name in ("x", "gappy", "floor"):
         ahead, behind = (
             np.array(model.predict(queries.assign(**{name: queries[name] + h}), True))
-            for h in (1e-5, -1e-5)
+            for h in (1e-7, -1e-7)  # short, since a change of the last neighbour is a kink too
         )
         own = found[..., queries.columns.get_loc(name)]
-        assert_allclose(own, (ahead - behind) / 2e-5, rtol=1e-3, atol=1e-4)
+        assert_allclose(own, (ahead - behind) / 2e-7, rtol=1e-3, atol=1e-4)
 
 
 def test_slopes_survive_a_large_offset():
