@@ -1,6 +1,8 @@
 """Small data and kernels that several test modules use."""
 
 import numpy as np
+import pandas as pd
+from scipy.special import ndtr
 from sklearn.gaussian_process.kernels import (
     RBF,
     DotProduct,
@@ -61,6 +63,29 @@ def surface(n, seed=0, n_features=2, noise=0.1):
 
 def truth(X):
     return np.sin(2 * X[:, 0]) + 0.6 * X[:, 0] * np.cos(1.3 * X[:, 1])
+
+
+def labelled(n, seed=0, n_features=2, offset=0.0):
+    """Rows, labels drawn from a probit model, and their true probabilities."""
+    X = surface(n, seed, n_features)[0]
+    p = ndtr(2 * truth(X) + offset)
+    return X, (np.random.default_rng(seed + 100).random(n) < p).astype(int), p
+
+
+def raw_table(n, seed=0, noise=0.3):
+    """A frame with numbers, gaps, text, flags and dates, the true function, and noisy targets."""
+    rng = np.random.default_rng(seed)
+    size, dose = rng.integers(-20, 21, n), rng.uniform(-1, 1, n)
+    shop, flag, day = rng.integers(4, size=n), rng.random(n) < 0.5, rng.integers(300, size=n)
+    f = np.sin(size / 8) + dose + np.array([-1, 0.5, 1, -0.5])[shop] + flag + day / 150 - 1.5
+    table = {
+        "size": size,
+        "dose": np.where(rng.random(n) < 0.15, np.nan, dose),
+        "shop": np.array(["north", "east", "south", "west"])[shop],
+        "flag": flag,
+        "when": np.datetime64("2021-03-01", "s") + day * np.timedelta64(1, "D"),
+    }
+    return pd.DataFrame(table), f, f + noise * rng.standard_normal(n)
 
 
 def block_labels(kind, n):

@@ -7,10 +7,11 @@ import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from joblib import parallel_config
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.optimize import minimize
 from scipy.stats import norm
-from sklearn.base import clone
+from sklearn.base import BaseEstimator, clone
 from sklearn.datasets import make_blobs
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.gaussian_process.kernels import RBF, WhiteKernel
@@ -19,21 +20,13 @@ from sklearn.metrics import log_loss
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from sparse_gp_sklearn import SparseGPClassifier
-from sparse_gp_sklearn._fitting import binary
-from sparse_gp_sklearn._inference import propagation
+from sparse_gp_sklearn._inference import sites
 from sparse_gp_sklearn.selection import GreedyVarianceSelector
 
-from .oracle_ep import DenseEP
-from .support import surface, truth
+from .oracle_ep import BlockEP, DenseEP, probit
+from .support import labelled, surface
 
 KERNEL = C(4.0) * RBF([0.9, 1.5])
-
-
-def labelled(n, seed=0, n_features=2, offset=0.0):
-    """Rows, labels drawn from a probit model, and their true probabilities."""
-    X = surface(n, seed, n_features)[0]
-    p = norm.cdf(2 * truth(X) + offset)
-    return X, (np.random.default_rng(seed + 100).random(n) < p).astype(int), p
 
 
 X, y, _ = labelled(50)
@@ -55,7 +48,12 @@ def excess_loss(model, **kind):
     return log_loss(y, model.predict_proba(X)) - log_loss(y, p)
 
 
-@parametrize_with_checks([SparseGPClassifier()])
+@parametrize_with_checks(
+    [
+        SparseGPClassifier(),
+        SparseGPClassifier(n_inducing=8, block_size=1, tol=1e-2, optimize_inducing=False),
+    ]
+)
 def test_estimator_checks(estimator, check):
     check(estimator)
 
@@ -69,12 +67,43 @@ def test_all_rows_as_pseudo_points_at_power_one_is_dense_ep(kernel):
     assert_allclose(model.predict_proba(QUERIES)[:, 1], dense.probability(QUERIES), atol=1e-6)
 
 
-def test_weights_are_copies_in_dense_power_ep():
-    counts = np.arange(len(X)) % 3
-    model = fixed(selector=X[:7]).fit(X, y, counts)
-    dense = DenseEP(KERNEL, X.repeat(counts, 0), 2 * y.repeat(counts) - 1, 0.5, X[:7])
+@pytest.mark.parametrize("power", [0.1, 0.5, 1])
+def test_single_rows_are_dense_power_ep(power):
+    model = fixed(selector=X[:7], power=power, block_size=1).fit(X, y)
+    dense = DenseEP(KERNEL, X, 2 * y - 1, power, X[:7])
     assert_allclose(model.log_marginal_likelihood_value_, dense.energy, rtol=1e-5)
     assert_allclose(model.latent_mean_and_variance(QUERIES), dense.latent(QUERIES), atol=1e-4)
+
+
+def test_small_data_is_dense_ep_whatever_the_pseudo_points():
+    model, dense = fixed(n_inducing=3).fit(X, y), DenseEP(KERNEL, X, 2 * y - 1)
+    assert (model.block_size_, model.power_) == (50, 1)
+    assert_allclose(model.log_marginal_likelihood_value_, dense.energy, rtol=1e-7)
+    assert_allclose(model.latent_mean_and_variance(QUERIES), dense.latent(QUERIES), atol=1e-5)
+
+
+@pytest.mark.parametrize("power", [0.5, 1])
+def test_blocks_are_dense_power_ep(power):
+    class Sign(BaseEstimator):
+        def fit(self, X, y=None):
+            self.labels_ = (X > 0) @ [1, 2]
+            return self
+
+    model = fixed(selector=X[:5], partitioner=Sign(), power=power).fit(X, y)
+    dense = BlockEP(KERNEL, X, y, probit, (X > 0) @ [1, 2], X[:5], power)
+    assert_allclose(model.log_marginal_likelihood_value_, dense.energy, rtol=1e-5)
+
+
+def test_neighbours_find_patches_that_pseudo_points_cannot():
+    rng = np.random.default_rng(0)
+    X = rng.random((2500, 2))
+    y = np.sin(25 * X[:, 0]) + np.cos(25 * X[:, 1]) > rng.normal(0, 0.2, len(X))
+    model = fixed(n_inducing=16).set_params(kernel=C(25.0) * RBF(0.07), tol=1e-4)
+    local = clone(model).fit(X[:2000], y[:2000])
+    compact = model.set_params(prediction="inducing").fit(X[:2000], y[:2000])
+    assert local.prediction_ == "neighbors"
+    losses = [log_loss(y[2000:], each.predict_proba(X[2000:])) for each in (local, compact)]
+    assert losses[0] < 0.25 < 0.6 < losses[1]
 
 
 @settings(derandomize=True, deadline=None, max_examples=15)
@@ -103,6 +132,8 @@ def test_classes_are_fitted_one_against_the_rest():
 def test_threads_change_nothing():
     one, four = (default(n_jobs=n).fit(*BLOBS).predict_proba(QUERIES) for n in (1, 4))
     assert_array_equal(one, four)
+    with parallel_config(prefer="processes"):
+        assert_array_equal(default(n_jobs=2).fit(*BLOBS).predict_proba(QUERIES), one)
 
 
 @pytest.mark.parametrize("labels", [y > 0, np.where(y, "yes", "no"), pd.Categorical(5 * y - 7)])
@@ -111,13 +142,17 @@ def test_any_label_type(labels):
     assert_array_equal(fixed().fit(X, labels).predict(QUERIES), expected, strict=True)
 
 
-def test_class_weights_multiply_the_row_weights():
-    weight = 1.0 + np.arange(len(X)) % 2
-    balance = weight.sum() / (2 * np.bincount(y, weight))
-    for class_weight, factors in [({1: 0.2}, np.array([1, 0.2])), ("balanced", balance)]:
+@pytest.mark.parametrize("data", [(X, y), BLOBS], ids=["two", "three"])
+def test_class_weights_reweight_the_probabilities(data):
+    weight = 1.0 + np.arange(len(data[1])) % 2 + data[1]
+    totals, plain = np.bincount(data[1], weight), fixed().fit(*data, weight).predict_proba(QUERIES)
+    for class_weight, factors in [({1: 0.2}, [1, 0.2, 1][: len(totals)]), ("balanced", 1 / totals)]:
+        model = fixed(class_weight=class_weight).fit(*data, weight)
+        p = plain * factors / (plain @ factors)[:, None]
+        assert_allclose(model.predict_proba(QUERIES), p)
+        assert_array_equal(model.predict(QUERIES), p.argmax(axis=1))
         assert_allclose(
-            fixed(class_weight=class_weight).fit(X, y, weight).predict_proba(QUERIES),
-            fixed().fit(X, y, weight * factors[y]).predict_proba(QUERIES),
+            norm.cdf(model.decision_function(QUERIES)), p if len(totals) > 2 else p[:, 1]
         )
 
 
@@ -155,10 +190,9 @@ def test_separable_classes_are_confident_but_finite(power):
     assert log_p[2].min() > np.log(0.2)
 
 
-def test_a_rare_class_keeps_its_rate_though_the_search_oversamples_it(monkeypatch):
-    monkeypatch.setattr(binary, "_ROWS", 600)
-    X, y, p = labelled(6000, offset=-5.0)
-    model = default(n_inducing=16).fit(X, y)
+def test_a_rare_class_keeps_its_rate_though_the_search_oversamples_it():
+    X, y, p = labelled(10_000, offset=-5.0)
+    model = default(n_inducing=16, tol=1e-3, block_size=1, optimize_inducing=False).fit(X, y)
     assert y.mean() < 0.012
     assert_allclose(model.predict_proba(X)[:, 1].mean(), y.mean(), rtol=0.1)
     assert np.abs(model.predict_proba(X)[:, 1] - p).mean() < 0.005
@@ -179,42 +213,33 @@ def test_identical_rows_give_the_base_rate():
 
 def test_moving_few_pseudo_points_helps():
     X, y, _ = labelled(500)
-    moved, still = (default(n_inducing=5, optimize_inducing=m).fit(X, y) for m in ("auto", False))
+    moved, still = (
+        default(n_inducing=5, block_size=1, optimize_inducing=m).fit(X, y) for m in ("auto", False)
+    )
     assert (moved.optimize_inducing_, still.optimize_inducing_) == (True, False)
     assert excess_loss(moved) < excess_loss(still) - 0.01
 
 
-def test_the_default_adds_its_unmoved_pseudo_points_after_the_search(monkeypatch):
-    monkeypatch.setattr(binary, "INDUCING", 30)
-    monkeypatch.setattr(binary, "_MOVING", 4)
-    X, y, _ = labelled(500)
-    model = default().fit(X, y)
-    # The selector saw the columns in units of the first stage's length scales.
-    units = model.inducing_points_ / model.selector_.inducing_points_
-    assert np.isclose(units, units[-1]).all(axis=1).tolist() == [False] * 4 + [True] * 26
-    assert model.n_inducing_ == 30
-    assert excess_loss(model) < 0.03
-
-
-def test_a_kernel_with_nothing_free_still_moves_its_pseudo_points(monkeypatch):
-    monkeypatch.setattr(binary, "INDUCING", 6)
-    monkeypatch.setattr(binary, "_MOVING", 4)
+def test_a_kernel_with_nothing_free_still_moves_its_pseudo_points():
     kernel = C(4.0, "fixed") * RBF(1.0, "fixed")
-    moved, still = (default(kernel=kernel, optimize_inducing=m).fit(X, y) for m in ("auto", False))
+    model = default(kernel=kernel, n_inducing=4, block_size=1)
+    moved, still = (clone(model).set_params(optimize_inducing=m).fit(X, y) for m in ("auto", False))
     assert moved.kernel_ == kernel
     assert moved.log_marginal_likelihood_value_ > still.log_marginal_likelihood_value_
 
 
 def test_small_data_takes_only_the_pseudo_points_that_it_needs():
     X, y, _ = labelled(200)
-    trimmed, full = (default(n_inducing=count).fit(X, y) for count in ("auto", 200))
+    model = fixed(block_size=1).set_params(tol=1e-6)
+    trimmed, full = (clone(model).set_params(n_inducing=m).fit(X, y) for m in ("auto", 200))
     assert trimmed.n_inducing_ < 0.7 * full.n_inducing_
     assert_allclose(trimmed.predict_proba(QUERIES), full.predict_proba(QUERIES), atol=0.01)
 
 
 def test_a_users_kernel_and_selector_are_respected_and_left_alone():
     kernel, selector = C(1.0, "fixed") * RBF(0.2, (0.1, 0.3)), GreedyVarianceSelector(6)
-    model = default(kernel=kernel, selector=selector).fit(X, y)
+    with pytest.warns(ConvergenceWarning, match="bounds on the kernel's.*length_scale"):
+        model = default(kernel=kernel, selector=selector).fit(*labelled(300)[:2])
     assert 0.299 < model.kernel_.k2.length_scale <= 0.3
     assert kernel.k2.length_scale == 0.2
     assert model.n_inducing_ == 6
@@ -235,29 +260,46 @@ def test_a_callable_optimizer_runs_once_for_each_start():
     assert_allclose(model.log_marginal_likelihood_value_, -best.fun, atol=0.01)
 
 
-def test_a_warm_start_skips_the_first_stage_unless_the_classes_change(capsys):
+def test_a_warm_start_joins_the_search_unless_the_classes_change(capsys):
     model = default(warm_start=True, verbose=1).fit(X, y)
     expected = model.predict_proba(QUERIES)
-    assert "sample" in capsys.readouterr().out
+    assert "warm start" not in capsys.readouterr().out
     assert_allclose(model.fit(X, y).predict_proba(QUERIES), expected, atol=0.01)
-    assert "sample" not in capsys.readouterr().out
+    assert "warm start" in capsys.readouterr().out
     model.fit(X, y + 1)
-    assert "sample" in capsys.readouterr().out
+    assert "warm start" not in capsys.readouterr().out
 
 
-def test_a_pickle_is_plain_and_keeps_no_rows():
-    small, large = (fixed(selector=X[:5]).fit(*labelled(n)[:2]) for n in (50, 2000))
+def test_a_warm_start_keeps_each_classs_kernel_and_outgrows_a_poor_one():
+    model = default(kernel=KERNEL, warm_start=True).fit(*BLOBS)
+    theta = model.kernel_.theta
+    assert_array_equal(model.set_params(optimizer=None).fit(*BLOBS).kernel_.theta, theta)
+    X, y, _ = labelled(200)
+    warm = default(warm_start=True).fit(X[:40], np.arange(40) % 2).fit(X, y)
+    assert excess_loss(warm) < excess_loss(default().fit(X, y)) + 0.005
+
+
+@pytest.mark.parametrize("params", [{}, {"block_size": 10, "n_inducing": 6}, {"power": 0.5}])
+def test_a_pickle_predicts_the_same(params):
+    model = default(tol=1e-2, class_weight="balanced", **params).fit(*BLOBS)
+    loaded = pickle.loads(pickle.dumps(model))
+    assert_array_equal(loaded.predict_proba(QUERIES), model.predict_proba(QUERIES))
+
+
+def test_a_compact_pickle_is_plain_and_keeps_no_rows():
+    small, large = (fixed(selector=X[:5], block_size=1).fit(*labelled(n)[:2]) for n in (300, 2000))
     stored = pickle.dumps(large)
     assert len(stored) == len(pickle.dumps(small))
-    assert b"_fitting" not in stored
-    assert b"_inference" not in stored
+    assert b"._" not in stored.replace(b"numpy._", b"").replace(
+        b"sparse_gp_sklearn._classifier", b""
+    )
     assert_array_equal(pickle.loads(stored).predict_proba(X), large.predict_proba(X))
 
 
 def test_ending_early_warns(monkeypatch):
     with pytest.warns(ConvergenceWarning, match="max_iter=1"):
         default(max_iter=1).fit(X, y)
-    monkeypatch.setattr(propagation, "_MOST_SWEEPS", 2)
+    monkeypatch.setattr(sites, "_MOST_SWEEPS", 2)
     with pytest.warns(ConvergenceWarning, match="did not settle"):
         fixed().fit(X, y)
 

@@ -11,6 +11,8 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+from sparse_gp_sklearn import SparseGPClassifier, SparseGPRegressor
+
 from .engine_support import (
     CASES,
     PER_ROW,
@@ -18,6 +20,7 @@ from .engine_support import (
     TARGETS,
     N,
     X,
+    Z,
     assert_same_model,
     fixed,
     objective,
@@ -26,7 +29,7 @@ from .engine_support import (
     summary,
     y,
 )
-from .support import surface, truth
+from .support import KERNELS, labelled, raw_table, surface, truth
 
 distributed = pytest.importorskip("distributed")
 dask = pytest.importorskip("dask")
@@ -120,7 +123,7 @@ def test_a_small_collection_gives_the_search_in_memory():
 
 
 def test_the_sample_covers_sorted_partitions(monkeypatch):
-    shrink_limits(monkeypatch)
+    shrink_limits(monkeypatch, 150)
     order = np.argsort(X[:, 0])
     model = searched(n_inducing=30).fit(lazy(X[order]), lazy(y[order]))
     assert np.abs(model.predict(QUERIES) - truth(QUERIES)).max() < 0.15
@@ -128,11 +131,11 @@ def test_the_sample_covers_sorted_partitions(monkeypatch):
 
 
 def test_the_fitted_model_takes_more_rows():
-    first, rest = slice(400), slice(400, None)
+    first, rest = slice(200, 400), slice(400, None)
     params, labels = {"prediction": "auto", "normalize_y": False}, PER_ROW["blocks"]
     model = fixed(**params).fit(lazy(X[first]), y[first], blocks=labels[first])
     model.partial_fit(X[rest], y[rest], blocks=labels[rest])
-    assert_same_model(model, fixed(normalize_y=False).fit(X, y, blocks=labels))
+    assert_same_model(model, fixed(normalize_y=False).fit(X[200:], y[200:], blocks=labels[200:]))
 
 
 def test_a_label_in_several_partitions_is_one_block_in_each():
@@ -275,6 +278,66 @@ def test_predictions_are_lazy_and_outlive_a_refit(cluster, rule):
     assert_allclose(dask.compute(mean, std), expected, atol=1e-10)
     with pytest.raises(ValueError, match="X contains NaN"):
         unchecked.compute()
+
+
+def classifier(**params):
+    settled = {"selector": Z, "optimizer": None, "prediction": "inducing", "tol": 1e-12}
+    return SparseGPClassifier(KERNELS["ard"], **settled | params, random_state=0)
+
+
+@pytest.mark.parametrize("power", [0, 0.5, 1])
+def test_workers_keep_the_sites_of_text_labels(cluster, monkeypatch, power):
+    # The last class is in one partition alone, and in no sample of 50.
+    names = np.where(np.arange(N) == 599, "rare", np.where(y > 0, "up", "down"))
+    table = pd.DataFrame({"a": X[:, 0], "b": X[:, 1], "name": names})[200:]
+    rows, frame = table[["a", "b"]], dd.from_pandas(table, chunksize=200)
+    expected = classifier(power=power, tol=1e-9).fit(rows, table.name)
+    shrink_limits(monkeypatch, 50)
+    model = classifier(power=power, tol=1e-9).fit(frame[["a", "b"]], frame.name)
+    assert model.classes_.tolist() == ["down", "rare", "up"]
+    assert_allclose(model.predict_proba(rows), expected.predict_proba(rows), atol=1e-3)
+    assert_allclose(
+        model.log_marginal_likelihood_value_, expected.log_marginal_likelihood_value_, rtol=1e-6
+    )
+
+
+def test_a_classifiers_predictions_are_lazy():
+    table = pd.DataFrame({"a": X[:, 0], "b": X[:, 1], "name": np.where(y > 0, "up", "down")})
+    frame, rows = dd.from_pandas(table, npartitions=3), table[["a", "b"]]
+    model = classifier(class_weight="balanced", tol=1e-4).fit(frame[["a", "b"]], frame.name)
+    for name in ("predict", "predict_proba", "predict_log_proba", "decision_function"):
+        found, expected = (getattr(model, name)(each) for each in (frame[["a", "b"]], rows))
+        assert found.dtype == expected.dtype
+        assert found.compute().ravel().tolist() == pytest.approx(expected.ravel().tolist())
+    moments = dask.compute(*model.latent_mean_and_variance(frame[["a", "b"]]))
+    assert_allclose(moments, model.latent_mean_and_variance(rows))
+    assert model.score(frame[["a", "b"]], frame.name) == model.score(rows, table.name) > 0.8
+    with pytest.warns(UserWarning, match="may not line up") as caught:
+        model.predict(frame.shuffle("name")[["a", "b"]])
+    assert caught[0].filename == __file__
+
+
+def test_a_class_that_the_sample_lacks_keeps_its_rate(monkeypatch):
+    rows, labels, _ = labelled(3000, offset=-6.0)
+    shrink_limits(monkeypatch, 40)
+    model = SparseGPClassifier(n_inducing=12, tol=1e-3, random_state=0)
+    model.fit(lazy(rows, 1000), lazy(labels, 1000))
+    assert 0 < labels.mean() < 0.004
+    assert 0.5 < model.predict_proba(rows)[:, 1].mean() / labels.mean() < 2
+
+
+@pytest.mark.parametrize("kind", [SparseGPRegressor, SparseGPClassifier])
+def test_a_frame_with_text_and_gaps_gives_the_model_in_memory(kind):
+    table, _, targets = raw_table(240)
+    # Each partition lacks some levels, and the first has nothing but gaps in one column.
+    table = table.assign(y=targets if kind is SparseGPRegressor else targets > 0)
+    table = table.sort_values(["dose", "shop"], na_position="first")
+    frame, names = dd.from_pandas(table, chunksize=20, sort=False), list(table.columns[:-1])
+    params = {"n_inducing": 12, "optimize_inducing": False, "tol": 1e-2, "random_state": 0}
+    model = kind(**params).fit(frame[names], frame.y)
+    expected = kind(**params, prediction="inducing").fit(table[names], table.y)
+    ask = kind.predict if kind is SparseGPRegressor else kind.predict_proba
+    assert_allclose(ask(model, frame[names]).compute(), ask(expected, table[names]), atol=1e-6)
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """Large arrays, mapped or not, are read in slices and give the results of a plain fit."""
 
 import tracemalloc
+from functools import partial
 
 import numpy as np
 import pytest
@@ -9,13 +10,15 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 
+from sparse_gp_sklearn import SparseGPClassifier
+from sparse_gp_sklearn._data.arguments import read_targets
+from sparse_gp_sklearn._data.columns import Schema
+from sparse_gp_sklearn._data.rows import Observations
+from sparse_gp_sklearn._data.shards import read_shard, survey
 from sparse_gp_sklearn._execution.chunks import Engine
 from sparse_gp_sklearn._execution.numpy_backend import NUMPY
 from sparse_gp_sklearn._execution.partitions import Streamed
 from sparse_gp_sklearn._execution.threads import Workers
-from sparse_gp_sklearn._fitting.data import TargetScale, merge_rows
-from sparse_gp_sklearn._fitting.partitioned import read_partition
-from sparse_gp_sklearn._fitting.survey import survey
 from sparse_gp_sklearn.partition import TreePartitioner
 
 from .engine_support import (
@@ -60,6 +63,33 @@ def test_slices_give_the_objective_and_model(monkeypatch, mapped, name, power, f
     assert_same_model(fixed(**params).fit(*data, **fit), model)
 
 
+def test_the_objective_holds_the_rows_beyond_the_sample(monkeypatch, mapped):
+    expected = objective(X[102:], TARGETS[102:], normalize_y=False)
+    shrink_limits(monkeypatch, 50)
+    assert_allclose(objective(mapped(X[102:]), TARGETS[102:], normalize_y=False), expected)
+
+
+@pytest.mark.parametrize("power", [0, 0.5, 1])
+def test_a_classifier_keeps_its_sites_between_passes(monkeypatch, mapped, power):
+    rows, labels = X[102:], np.array(["a", "b", "c"])[np.digitize(y[102:], [-0.5, 0.5])]
+    model = SparseGPClassifier(KERNELS["ard"], selector=Z, optimizer=None, tol=1e-12)
+    expected = model.set_params(power=power, block_size=1).fit(rows, labels)
+    shrink_limits(monkeypatch, 50)
+    found = clone(model).set_params(n_jobs=2).fit(mapped(rows), mapped(labels))
+    assert_allclose(found.predict_proba(mapped(X)), expected.predict_proba(X), atol=1e-5)
+    assert_array_equal(found.predict(mapped(QUERIES)), expected.predict(QUERIES))
+
+
+def test_gaps_and_levels_beyond_the_first_slice_are_known(monkeypatch, mapped):
+    shrink_limits(monkeypatch, 150)
+    codes = np.arange(N) // 200
+    rows = np.column_stack([X, codes, np.where(codes > 0, codes, np.nan)])
+    model = searched(categorical_features=[2], optimize_inducing=False, n_inducing=40)
+    found = clone(model).fit(mapped(rows), y + 2 * (codes == 1)).predict(mapped(rows))
+    assert_allclose(found, model.fit(rows, y + 2 * (codes == 1)).predict(rows), atol=1e-6)
+    assert np.std(found - y - 2 * (codes == 1)) < 0.4
+
+
 @pytest.mark.parametrize("dtype", [np.float32, np.int16])
 def test_other_types_are_computed_in_float64(monkeypatch, mapped, dtype):
     rows = np.asfortranarray((100 * X).astype(dtype))
@@ -81,7 +111,8 @@ def test_a_device_reads_slices_too(monkeypatch, mapped):
 
 
 def test_a_partitioner_cuts_blocks_within_slices(monkeypatch, mapped):
-    shrink_limits(monkeypatch)
+    shrink_limits(monkeypatch, 150)
+    X, y = surface(N)
     model = fixed(block_size=25, power=1, normalize_y=False).fit(mapped(X), y)
     slices = np.split(X / [0.8, 1.4], 6)
     labels = np.hstack([4 * i + TreePartitioner(25).fit(s).labels_ for i, s in enumerate(slices)])
@@ -100,7 +131,7 @@ def test_a_search_finds_the_same_model_on_disk_as_in_memory(monkeypatch, mapped,
 
 
 def test_the_sample_covers_sorted_rows(monkeypatch, mapped):
-    shrink_limits(monkeypatch)
+    shrink_limits(monkeypatch, 150)
     order = np.argsort(X[:, 0])
     model = searched(n_inducing=30).fit(mapped(X[order]), y[order])
     assert np.abs(model.predict(QUERIES) - truth(QUERIES)).max() < 0.15
@@ -115,18 +146,16 @@ def test_a_survey_ignores_order_and_partitions(seed, n_partitions, most):
     def surveyed(indices):
         rest = dict.fromkeys(PER_ROW)
         pieces = [(i, {"X": rows[k], "y": targets[k], **rest}) for i, k in enumerate(indices)]
-        return survey(Streamed.over(pieces, Engine(NUMPY, Workers())).map(read_partition), most, 7)
+        read = partial(read_shard, Schema.learn(rows), read_targets)
+        return survey(Streamed.over(pieces, Engine(NUMPY, Workers())).map(read), most, 7).data
 
     borders = np.sort(rng.integers(0, 121, n_partitions - 1))
-    found, whole = surveyed(np.split(rng.permutation(120), borders)), merge_rows(rows, targets).rows
-    sample = found.sample.rows
-    assert sample.size == min(most, whole.size)
-    assert_array_equal(sample.X, surveyed([np.arange(120)]).sample.rows.X)
-    same = (whole.X[:, None] == sample.X).all(axis=2).any(axis=1)
-    assert_allclose(np.column_stack(sample), np.column_stack(whole.take(same)), atol=1e-8)
-    assert_allclose(
-        TargetScale.fit(found.targets, True, False), [[targets.mean()], [targets.std()]]
-    )
+    sample = surveyed(np.split(rng.permutation(120), borders))
+    whole = Observations.checked(rows, targets[:, None]).merged()
+    assert len(sample.starts) == min(most, len(whole.starts))
+    assert_array_equal(sample.X, surveyed([np.arange(120)]).X)
+    same = whole.take((whole.X[:, None] == sample.X).all(axis=2).any(axis=1))
+    assert_array_equal(*(np.column_stack([d.X, d.y, d.weight]) for d in (sample, same)))
 
 
 def test_neither_fit_nor_predict_copies_the_file(monkeypatch, mapped):

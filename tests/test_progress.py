@@ -10,12 +10,12 @@ import pytest
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.pipeline import make_pipeline
 
-from sparse_gp_sklearn import SparseGPRegressor, _progress
+from sparse_gp_sklearn import SparseGPClassifier, SparseGPRegressor, _progress
 
 from .support import surface
 
 X, y = surface(80)
-LINE = re.compile(r" *(\w+)  iteration +(\d+)  objective +(-?[\d.]+) +[\d.]+ s")
+LINE = re.compile(r" *(\w[\w ]*?)  iteration +(\d+)  objective +(-?[\d.]+) +[\d.]+ s")
 needs_callbacks = pytest.mark.skipif(
     not hasattr(SparseGPRegressor, "set_callbacks"), reason="needs scikit-learn 1.9"
 )
@@ -99,11 +99,22 @@ def test_a_callback_stops_the_search_and_leaves_a_usable_model():
 
 
 @needs_callbacks
+@pytest.mark.parametrize("stop_after", [2, np.inf])
+def test_classes_on_several_threads_report_and_stop_together(stop_after):
+    labels, recorder = np.digitize(y, [-0.5, 0.5]), Recorder(stop_after)
+    model = SparseGPClassifier(n_jobs=3, random_state=0).set_callbacks(recorder).fit(X, labels)
+    begun, ended = ([e[1] for e in recorder.events if e[0] == kind] for kind in ("begin", "end"))
+    assert sorted(map(id, begun)) == sorted(map(id, ended))
+    assert (model.n_iter_ <= 2) == (stop_after == 2)
+    assert model.score(X, labels) > 0.6
+
+
+@needs_callbacks
 def test_a_failed_fit_tears_callbacks_down_and_leaves_no_trace():
     model = SparseGPRegressor().set_callbacks(recorder := Recorder())
     before = set(vars(model))
     with pytest.raises(ValueError, match="NaN"):
-        model.fit(X * np.nan, y)
+        model.fit(X, y * np.nan)
     assert (recorder.events[-1], set(vars(model))) == ("teardown", before)
 
 
