@@ -52,7 +52,9 @@ def mapped(tmp_path):
 
 
 @pytest.mark.parametrize("on_disk", [True, False])
-@pytest.mark.parametrize("fit", [{}, PER_ROW, {"blocks": np.arange(N) % 23, "sample_noise": 0.1}])
+@pytest.mark.parametrize(
+    "fit", [{}, PER_ROW, {"blocks": np.arange(N) // 2 % 23, "sample_noise": 0.1}]
+)
 @pytest.mark.parametrize(("name", "power"), CASES)
 def test_slices_give_the_objective_and_model(monkeypatch, mapped, name, power, fit, on_disk):
     params = {"objective": name, "power": power}

@@ -123,6 +123,14 @@ def test_a_count_that_belongs_to_a_thread_is_lowered_in_each(monkeypatch):
     assert workers.count == other.workers.count == after == MANY
 
 
+def test_a_map_inside_a_map_stays_in_its_thread():
+    def inner(_):
+        return set(workers.map(lambda _: threading.get_ident(), range(9))) - {threading.get_ident()}
+
+    with open_workers(MANY) as workers:
+        assert list(workers.map(inner, range(2))) == [set(), set()]
+
+
 def predictions(**params):
     X, y = surface(300)
     model = SparseGPRegressor(selector="kmeans", n_inducing=12, tol=0.1, random_state=0, **params)

@@ -42,17 +42,23 @@ class Workers:
     def __init__(self, pool: ThreadPoolExecutor | None = None, count: int = 1) -> None:
         self._pool = pool
         self.count = count
+        self._threads: set[int] = set()
+
+    def _run(self, function: Callable[[Item], Result], item: Item) -> Result:
+        self._threads.add(threading.get_ident())
+        return function(item)
 
     def map(self, function: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
         """Yield ``function(item)`` in the order of the items."""
-        if self._pool is None or len(items) < 2:
+        # A worker that waited for its own pool could wait for ever.
+        if self._pool is None or len(items) < 2 or threading.get_ident() in self._threads:
             yield from map(function, items)
             return
         pending: deque[Future[Result]] = deque()
         try:
             for item in items:
                 # The context carries NumPy's error state to the thread.
-                pending.append(self._pool.submit(copy_context().run, function, item))
+                pending.append(self._pool.submit(copy_context().run, self._run, function, item))
                 if len(pending) >= _QUEUE_DEPTH * self.count:
                     yield pending.popleft().result()
             while pending:
