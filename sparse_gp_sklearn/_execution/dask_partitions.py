@@ -5,12 +5,14 @@ from __future__ import annotations
 import re
 import warnings
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from copy import deepcopy
 from dataclasses import replace
 from functools import partial
 from importlib import import_module
 from inspect import currentframe
 from itertools import pairwise
+from threading import Lock
 from traceback import walk_stack
 from typing import Any, NamedTuple, Self
 
@@ -35,9 +37,27 @@ _SHUFFLE = re.compile(r"diskshuffle-|shuffle-barrier-")
 _PERSIST = "call df = df.persist() on the whole frame before taking columns from it"
 
 
-def _large_graphs() -> Any:
-    # The key appears when distributed is imported. Setting it earlier would erase its siblings.
-    return dask.config.set({_GRAPH_LIMIT: "1 TB"} if dask.config.get(_GRAPH_LIMIT, None) else {})
+class _LargeGraphs:
+    """Raises the limit while any thread needs it. Overlapping settings would never be undone."""
+
+    def __init__(self) -> None:
+        self._lock, self._users, self._setting = Lock(), 0, ExitStack()
+
+    def __enter__(self) -> None:
+        with self._lock:
+            # The key comes with distributed. Setting it earlier would erase its siblings.
+            if not self._users and dask.config.get(_GRAPH_LIMIT, None):
+                self._setting.enter_context(dask.config.set({_GRAPH_LIMIT: "1 TB"}))
+            self._users += 1
+
+    def __exit__(self, *error: object) -> None:
+        with self._lock:
+            self._users -= 1
+            if not self._users:
+                self._setting.close()
+
+
+_LARGE_GRAPHS = _LargeGraphs()
 
 
 def _run(steps: Sequence[Step], errors: Any, item: Any) -> Any:
@@ -61,14 +81,14 @@ class DaskPartitions(Partitions):
         return list(map(dask.delayed(partial(_run, self.steps, np.geterr())), self.items))
 
     def keep(self) -> Self:
-        with _large_graphs():
+        with _LARGE_GRAPHS:
             return replace(self, items=dask.persist(*self._tasks()), steps=())
 
     def reduce(self, combine: Combine) -> Any:
         tasks, join = self._tasks(), dask.delayed(partial(_combine, combine, np.geterr()))
         while len(tasks) > 1:
             tasks = [join(*tasks[span]) for span in spans(len(tasks), _FAN_IN)]
-        with _large_graphs():
+        with _LARGE_GRAPHS:
             return tasks[0].compute()
 
 
@@ -219,7 +239,7 @@ def gather_with(
     """
     shared, beside = dask.delayed(function, traverse=False), dask.delayed(_beside)
     tasks = [beside(shared, np.geterr(), piece) for piece in partitions_of(X, **others).items]
-    with _large_graphs():
+    with _LARGE_GRAPHS:
         pieces = dask.compute(*tasks)
     gathered = others | {name: _stack(*(piece[name] for piece in pieces)) for name in pieces[0]}
     return gathered.pop("X"), gathered
