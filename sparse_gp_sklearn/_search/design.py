@@ -76,10 +76,10 @@ def _cycles(days: HostArray) -> Column:
     return {"cycles": tuple(cycle for cycle in harmonics if cycle[1]), "yearly": bool(yearly)}
 
 
-def _category(codes: HostArray, scores: HostArray | None) -> Column:
+def _category(codes: HostArray, scores: HostArray | None, size: float) -> Column:
     counts = np.bincount(codes)
     present = np.count_nonzero(counts)
-    if not 1 < present < max(_IDENTIFIER * len(codes), PIECES):
+    if not 1 < present < max(_IDENTIFIER * size, PIECES):
         return {}
     column: Column = {"levels": len(counts)}
     if scores is not None and PIECES < present <= len(codes) / ROWS_A_MEAN:
@@ -99,10 +99,11 @@ def describe(rows: Rows, kinds: Sequence[Kind], low_rank: bool) -> list[Column]:
     scores = None
     if Kind.CATEGORY in kinds and rows.y.shape[1] == 1:
         scores = (rankdata(rows.y[:, 0]) - 0.5 * (rows.size + 1)) / rows.size
-    columns = []
+    # Where a table has few columns, all the observations of a level merge into one row.
+    columns, size = [], max(rows.size + rows.repeats.sum(), rows.weight.sum())
     for kind, values in zip(kinds, rows.X.T, strict=True):
         if kind is Kind.CATEGORY:
-            column = _category(values.astype(int), scores)
+            column = _category(values.astype(int), scores, size)
         else:
             column = number(values[some], curved) or number(values, curved)
             if column and not column["gaps"]:
