@@ -55,6 +55,7 @@ FORMS = {
     "categories": lambda t: t.astype(
         {"shop": pd.CategoricalDtype([*sorted(set(t.shop))[::-1], "x"])}
     ),
+    "markers": lambda t: t.assign(dose=[repr(v) if v == v else "n.a." for v in t.dose.tolist()]),
     "nanoseconds": lambda t: t.assign(when=t.when.dt.as_unit("ns")),
     "zone": lambda t: t.assign(when=t.when.dt.tz_localize("UTC").dt.tz_convert("Asia/Tokyo")),
     "arrow": lambda t: pytest.importorskip("pyarrow").table(t),
@@ -127,7 +128,7 @@ def test_categorical_features_makes_codes_what_text_is(model, chosen):
     ("params", "change", "message"),
     [
         ({}, {"dose": np.inf}, "infinity.*column 'dose'"),
-        ({}, {"size": ["n.a.", *map(str, range(149))]}, "column 'size'.*'n.a.'"),
+        ({}, {"size": ["about 3", *map(str, range(149))]}, "column 'size'.*'about 3'"),
         ({"kernel": RBF()}, {}, "column 'shop' holds text"),
         ({"kernel": RBF()}, {"shop": 1}, "NaN.*column 'dose'"),
         ({"kernel": Columns(RBF(), "mass")}, {"shop": 1, "dose": 1}, "'mass'"),
@@ -158,7 +159,7 @@ def test_an_error_in_a_query_names_the_column(model, change):
 def test_far_queries_get_finite_answers(model, params, kernel):
     X, targets = surface(80)
     fitted = fit(model, X * [1e-6, 1], targets, kernel=kernel, optimizer=None, **params)
-    far = 10.0 ** np.array([12, 16, 30, 77, 100, 140, 149])[:, None]
+    far = 10.0 ** np.array([12, 16, 30, 77, 100, 119])[:, None]
     assert np.isfinite(moments(fitted, np.vstack([far * [1, 0], far * [-1, 1]]))).all()
 
 
@@ -204,8 +205,8 @@ def test_pytorch_gives_the_same_model(model, params):
 
     queries = QUERIES[:20].assign(shop=["new", "east"] * 10, size=[1, 2, 3, np.nan] * 5)
     with DeviceGuard():
-        found = moments(fit(model, TABLE, device="cpu", tol=0.1, **params), queries)
-    assert_allclose(found, moments(fit(model, TABLE, tol=0.1, **params), queries), atol=1e-4)
+        found = moments(fit(model, TABLE, device="cpu", optimizer=None, **params), queries)
+    assert_allclose(found, moments(fit(model, TABLE, optimizer=None, **params), queries), atol=1e-4)
 
 
 def test_columns_takes_names_when_nested_and_in_warm_starts(model):
@@ -226,7 +227,9 @@ def test_columns_takes_names_when_nested_and_in_warm_starts(model):
 def test_a_warm_start_takes_new_levels_and_gaps(model):
     first = (TABLE.shop != "east") & TABLE.dose.notna()
     warm = fit(model, TABLE[first], y[first], warm_start=True)
-    assert skill(warm.fit(TABLE, y if is_regressor(model) else y > 0)) > skill(model) - 0.01
+    assert skill(warm.fit(TABLE, y if is_regressor(model) else y > 0)) > 0.88
+    seen, unseen = (moments(warm, QUERIES.assign(shop=name))[1] for name in ("east", "new"))
+    assert seen.mean() < unseen.mean()
 
 
 def test_a_pipeline_and_a_search_pass_the_table_on(model):

@@ -19,8 +19,8 @@ from .column_survey import Finding, named_categories, position
 
 __all__ = ["Kind", "Schema", "as_table"]
 
-#: Squared distances between larger numbers overflow.
-_LARGEST = 1e150
+#: Squared distances between larger numbers may overflow, once a length scale has divided them.
+_LARGEST = 1e120
 _OWN_KERNEL = "which a kernel of your own cannot take. Leave kernel=None, or"
 
 
