@@ -9,15 +9,18 @@ from __future__ import annotations
 
 import argparse
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from functools import partial
 from pathlib import Path
 
 import numpy as np
+from datasets import synthetic
 from gradient import measure_peer
-from harness import Record, command_line, isolated, scores, show, synthetic, timed
+from harness import Record, command_line, isolated, timed
 from libraries import Case, disagreement, fit_ours
+from report import report
+from scoring import scores
 
 from sparse_gp_sklearn import SparseGPRegressor
 
@@ -47,7 +50,7 @@ def fit_mapped(folder: str, n_inducing: int) -> Record:
     return {"M": model.n_inducing_, **job.result(), "beyond_files_mb": kilobytes / 1024}
 
 
-def memmap(args: argparse.Namespace) -> None:
+def memmap(args: argparse.Namespace) -> Iterator[Record]:
     n = int(10_000_000 * args.size)
     with tempfile.TemporaryDirectory() as folder:
         with Path(folder, "X").open("wb") as X_file, Path(folder, "y").open("wb") as y_file:
@@ -55,7 +58,7 @@ def memmap(args: argparse.Namespace) -> None:
                 X, y = synthetic(min(PIECE, n - start), COLUMNS, seed=start)
                 X.tofile(X_file)
                 y.tofile(y_file)
-        show({"engine": "memmap", "rows": n, **isolated(fit_mapped, folder, args.inducing)})
+        yield {"engine": "memmap", "rows": n, **isolated(fit_mapped, folder, args.inducing)}
 
 
 def seconds(repeats: int, call: Callable[[], object]) -> Record:
@@ -76,7 +79,7 @@ def evaluation(case: Case, model: str, measure: Callable[..., Record], **setting
     return record
 
 
-def dask(args: argparse.Namespace) -> None:
+def dask(args: argparse.Namespace) -> Iterator[Record]:
     import dask.array as da
     import psutil
     from distributed import Client, LocalCluster
@@ -104,12 +107,12 @@ def dask(args: argparse.Namespace) -> None:
     table = da.map_blocks(piece, chunks=((rows,) * 16, (COLUMNS + 1,)), meta=np.empty((0, 0)))
     threads = evaluation(on(table.compute()), "pep", partial(seconds, args.repeats), n_jobs=2)
     check = threads.pop("check")
-    show({"engine": "threads", "rows": len(table), "rows_mb": table.nbytes / 2**20, **threads})
+    yield {"engine": "threads", "rows": len(table), "rows_mb": table.nbytes / 2**20, **threads}
     options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1"}
     with LocalCluster(dashboard_address=None, **options) as cluster, Client(cluster) as client:
         workers = evaluation(on(table), "pep", seconds_and_traffic)
-    workers["error"] = disagreement(check, workers.pop("check"), "Dask")
-    show({"engine": "dask", **workers, "ratio": workers["seconds"] / threads["seconds"]})
+    workers["disagreement"] = disagreement(check, workers.pop("check"), "Dask")
+    yield {"engine": "dask", **workers, "ratio": workers["seconds"] / threads["seconds"]}
 
 
 def our_vfe(size: list[int], device: str, repeats: int) -> Record:
@@ -129,22 +132,21 @@ def default_fit(n: int, device: str | None) -> Record:
     return fit_and_score(model, *synthetic(n, COLUMNS), n_queries=min(n, 10_000))
 
 
-def gpu(args: argparse.Namespace) -> None:
+def gpu(args: argparse.Namespace) -> Iterator[Record]:
     n, device = int(1_000_000 * args.size), args.device
     size = [n, 512, COLUMNS]
     ours, peer = isolated(our_vfe, size, device, args.repeats), isolated(gpytorch_vfe, size, device)
-    peer["error"] = disagreement(ours.pop("check"), peer.pop("check"), "gpytorch")
-    show({"engine": device, "vfe": "ours", "rows": n, **ours})
+    peer["disagreement"] = disagreement(ours.pop("check"), peer.pop("check"), "gpytorch")
+    yield {"engine": device, "vfe": "ours", "rows": n, **ours}
     ratio = peer["seconds"] / ours["seconds"]
-    show({"engine": device, "vfe": "gpytorch", "rows": n, **peer, "ratio": ratio})
+    yield {"engine": device, "vfe": "gpytorch", "rows": n, **peer, "ratio": ratio}
     for rows, where in ((n, None), (n, device), (10 * n, device)):
-        show({"engine": where or "numpy", "rows": rows, **isolated(default_fit, rows, where)})
+        yield {"engine": where or "numpy", "rows": rows, **isolated(default_fit, rows, where)}
 
 
 def main() -> None:
     parts = {"memmap": memmap, "gpu": gpu, "dask": dask}
     parser = command_line(__doc__)
-    parser.formatter_class = argparse.RawDescriptionHelpFormatter
     parser.add_argument("parts", nargs="+", choices=parts)
     parser.add_argument("--size", type=float, default=1.0, help="multiplies every number of rows")
     parser.add_argument("--repeats", type=int, default=3, help="timings to take the median of")
@@ -155,7 +157,7 @@ def main() -> None:
         args.size, args.repeats, args.inducing = 0.001, 1, 8
     # Dask goes last, since it leaves thread limits in the environment of later processes.
     for part in filter(args.parts.__contains__, parts):
-        parts[part](args)
+        report(f"Engine: {part}", parts[part](args))
 
 
 if __name__ == "__main__":

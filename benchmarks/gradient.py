@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from operator import itemgetter
 
 import numpy as np
-from harness import Record, command_line, isolated, show, timed, warm
+from harness import Record, command_line, isolated, timed, warm
 from libraries import BLOCK_SIZE, PEERS, Case, add_peers_option, disagreement, fit_ours
+from report import report
 
 #: Rows, pseudo-points and columns.
 SIZES = {"small": (5_000, 100, 8), "medium": (40_000, 512, 8), "large": (200_000, 256, 16)}
@@ -54,6 +56,23 @@ def measure_peer(peer: str, model: str, size: list[int], seconds: float) -> Reco
     return _record(*best)
 
 
+def compare(args, rate: float) -> Iterator[Record]:
+    sizes, fill = ([(600, 10, 3)], 0.0) if args.tiny else (map(SIZES.get, args.sizes), 0.7)
+    for n, m, d in sizes:
+        for model in args.models:
+            label = {"N": n, "M": m, "columns": d, "model": model}
+            ours = isolated(measure_ours, model, (n, m, d), fill)
+            check = ours.pop("check")
+            share = flops(model, n, m) / ours["seconds"] / 1e9 / rate
+            yield {**label, "library": "ours", **ours, "gemm_share": share}
+            for peer, python in args.peers:
+                if model in PEERS[peer].models:
+                    found = isolated(measure_peer, peer, model, (n, m, d), fill, python=python)
+                    found["disagreement"] = disagreement(check, found.pop("check"), peer)
+                    ratio = found["seconds"] / ours["seconds"]
+                    yield {**label, "library": peer, **found, "Time / ours": ratio}
+
+
 def main() -> None:
     parser = command_line(__doc__)
     add_peers_option(parser)
@@ -61,22 +80,9 @@ def main() -> None:
     models = ["vfe", "fitc", "blocks"]
     parser.add_argument("--models", nargs="+", default=models, choices=[*models, "pep"])
     args = parser.parse_args()
-    sizes, fill = ([(600, 10, 3)], 0.0) if args.tiny else (map(SIZES.get, args.sizes), 0.7)
     rate = isolated(gemm_rate, 200 if args.tiny else 1536)["gflops"]
-    show({"gemm_gflops": rate})
-    for n, m, d in sizes:
-        for model in args.models:
-            label = {"N": n, "M": m, "d": d, "model": model}
-            ours = isolated(measure_ours, model, (n, m, d), fill)
-            check = ours.pop("check")
-            share = flops(model, n, m) / ours["seconds"] / 1e9 / rate
-            show({**label, "library": "ours", **ours, "gemm_share": share})
-            for peer, python in args.peers:
-                if model in PEERS[peer].models:
-                    found = isolated(measure_peer, peer, model, (n, m, d), fill, python=python)
-                    found["error"] = disagreement(check, found.pop("check"), peer)
-                    ratio = found["seconds"] / ours["seconds"]
-                    show({**label, "library": peer, **found, "ratio": ratio})
+    title = f"One evaluation in float64. A matrix product reaches {rate:.0f} GFLOP/s."
+    report(title, compare(args, rate))
 
 
 if __name__ == "__main__":

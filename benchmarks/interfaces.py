@@ -1,6 +1,7 @@
 """Time everything else that users call, at a small size and a large one.
 
-``growth`` is the exponent of the time in the size between the two: 1 is linear.
+The size is the number of queries for a call that takes them, and otherwise of training rows.
+Growth is the exponent of the time in the size between the two: 1 is linear.
 """
 
 from __future__ import annotations
@@ -10,20 +11,33 @@ import pickle
 import re
 import subprocess
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from copy import deepcopy
 from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from harness import command_line, show, synthetic, timed
+from datasets import synthetic, synthetic_raw
+from harness import Record, command_line, timed
+from report import report
+from scoring import LEVELS
+from sklearn.base import clone, is_regressor
 from sklearn.gaussian_process.kernels import RBF, DotProduct, Matern, RationalQuadratic
 from sklearn.model_selection import GridSearchCV
 
-from sparse_gp_sklearn import SparseGPRegressor, partition, selection
+from sparse_gp_sklearn import (
+    SparseGPClassifier,
+    SparseGPRegressor,
+    metrics,
+    partition,
+    predict_interval,
+    predict_quantiles,
+    selection,
+)
 from sparse_gp_sklearn.kernels import Columns, Periodic
 
 COLUMNS = 6
-TINY = 40
+TINY, LARGE = 40, 10_000
 Regressor = partial(SparseGPRegressor, random_state=0)
 
 
@@ -32,7 +46,9 @@ class Row(NamedTuple):
 
     prepare: Callable[[int], Callable[[], Any]]
     small: int = 500
-    large: int = 10_000
+    large: int = LARGE
+    #: Whether a second call would find the work done.
+    once: bool = False
 
 
 class OwnKernel(RBF):
@@ -71,10 +87,93 @@ def querying(prediction: str, method: str, **options: Any) -> Callable:
     """A method of a fitted model. The size is the number of queries."""
 
     def prepare(n: int) -> Callable:
-        model = fitted(300 if n == TINY else 10_000, prediction)
+        model = fitted(300 if n == TINY else LARGE, prediction)
         return partial(getattr(model, method), synthetic(n, COLUMNS, seed=1)[0], **options)
 
     return prepare
+
+
+def numbers(target: Callable = lambda y, rng: y) -> Callable:
+    """A maker of numeric tables, whose target is drawn given a smooth function."""
+
+    def make(n: int, seed: int = 0) -> tuple[np.ndarray, np.ndarray]:
+        X, y = synthetic(n, COLUMNS, seed)
+        return X, target(y, np.random.default_rng([seed, 1]))
+
+    return make
+
+
+COUNTS = numbers(lambda y, rng: rng.poisson(np.exp(1 + y / 2)))
+#: Each kind of model, with the maker of its tables.
+MODELS = {
+    "numbers": (Regressor(), numbers()),
+    "compact": (Regressor(block_size=1, n_inducing=64), numbers()),
+    "raw": (Regressor(), synthetic_raw),
+    "skewed": (Regressor(), numbers(lambda y, rng: np.exp(y))),
+    "student_t": (
+        Regressor(likelihood="student_t"),
+        numbers(lambda y, rng: y + 0.1 * rng.standard_t(2, len(y))),
+    ),
+    "poisson": (Regressor(likelihood="poisson"), COUNTS),
+    "negative_binomial": (Regressor(likelihood="negative_binomial"), COUNTS),
+    "2-classes": (SparseGPClassifier(random_state=0), numbers(lambda y, rng: y > 0)),
+    "3-classes": (
+        SparseGPClassifier(random_state=0),
+        numbers(lambda y, rng: np.digitize(y, [-0.5, 0.5])),
+    ),
+}
+#: The models that the timed fits leave, by kind and rows, for the tools to use.
+_TRAINED: dict[tuple[str, int], Any] = {}
+
+
+def train(kind: str, n: int) -> Any:
+    estimator, make = MODELS[kind]
+    _TRAINED[kind, n] = clone(estimator).fit(*make(n))
+    return _TRAINED[kind, n]
+
+
+def trained(kind: str, n: int) -> Any:
+    return _TRAINED.get((kind, n)) or train(kind, n)
+
+
+def asking(kind: str, tool: Callable) -> Row:
+    """``tool(model, X, y)`` on new rows, for a large model."""
+
+    def prepare(n: int) -> Callable:
+        return partial(tool, trained(kind, TINY if n == TINY else LARGE), *MODELS[kind][1](n, 1))
+
+    return Row(prepare, 100, 1_000)
+
+
+def using(kind: str, tool: Callable) -> Row:
+    """``tool(model, X, y)`` on the training rows, for a copy of the model."""
+    make = MODELS[kind][1]
+    return Row(lambda n: partial(tool, deepcopy(trained(kind, n)), *make(n)), once=True)
+
+
+def tools(kind: str) -> dict[str, Row]:
+    """The fit of one kind of model, and what users then do with it."""
+    estimator, make = MODELS[kind]
+    queries = {"predict_proba": lambda model, X, y: model.predict_proba(X)}
+    uses = {"importances": lambda model, X, y: model.feature_importances_}
+    if is_regressor(estimator):
+        queries = {
+            "predict_std": lambda model, X, y: model.predict(X, return_std=True),
+            "predict_interval": lambda model, X, y: predict_interval(model, X),
+            "19-quantiles": lambda model, X, y: predict_quantiles(model, X, LEVELS),
+            "log_density_scorer": metrics.log_density_scorer,
+            "neg_crps_scorer": metrics.neg_crps_scorer,
+            "predict_gradient": lambda model, X, y: model.predict_gradient(X),
+            "10-functions": lambda model, X, y: model.sample_functions(10, 0)(X),
+        }
+        uses["leave_one_out"] = lambda model, X, y: model.leave_one_out(X, y)
+        uses["partial_fit-10"] = lambda model, X, y: model.partial_fit(*make(10, 1))
+    if kind in ("numbers", "raw"):
+        uses["warm_start"] = lambda model, X, y: model.set_params(warm_start=True).fit(X, y)
+    rows = {"fit": Row(lambda n: partial(train, kind, n), once=True)}
+    rows |= {name: asking(kind, tool) for name, tool in queries.items()}
+    rows |= {name: using(kind, tool) for name, tool in uses.items()}
+    return {f"model/{kind}/{name}": row for name, row in rows.items()}
 
 
 def importing(module: str) -> Row:
@@ -84,7 +183,7 @@ def importing(module: str) -> Row:
 
 def table() -> dict[str, Row]:
     """Every row, by name."""
-    rows = {}
+    rows = {name: row for kind in MODELS for name, row in tools(kind).items()}
     for module in (selection, partition):
         for name in module.__all__:
             part = getattr(module, name)()
@@ -93,7 +192,6 @@ def table() -> dict[str, Row]:
 
     ard = np.ones(COLUMNS)
     kernels = {
-        "default": None,
         "rbf": 1.0 * RBF(ard),
         "matern-0.5": 1.0 * Matern(ard, nu=0.5),
         "matern-2.5": 1.0 * Matern(ard, nu=2.5),
@@ -121,7 +219,6 @@ def table() -> dict[str, Row]:
         "greedy": fitting(Regressor(selector="greedy")),
         "blocks-of-4": fitting(Regressor(block_size=4)),
         "ragged-blocks": fitting(Regressor(), blocks=ragged),
-        "compact": fitting(Regressor(block_size=1, n_inducing=64)),
         "tight": fitting(Regressor(objective="tight", n_inducing=64)),
         "200-features": fitting(Regressor(), columns=200),
         "20-targets": fitting(Regressor(), y=twenty),
@@ -131,10 +228,10 @@ def table() -> dict[str, Row]:
     rows |= {f"fit/{name}": Row(prepare) for name, prepare in fits.items()}
 
     for rule in ("inducing", "block", "neighbors"):
-        rows[f"{rule}/mean"] = Row(querying(rule, "predict"), 100, 3_000)
-        rows[f"{rule}/std"] = Row(querying(rule, "predict", return_std=True), 100, 3_000)
-        rows[f"{rule}/cov"] = Row(querying(rule, "predict", return_cov=True), 100, 1_000)
-        rows[f"{rule}/sample_y"] = Row(querying(rule, "sample_y", n_samples=100), 100, 1_000)
+        rows[f"rule/{rule}/mean"] = Row(querying(rule, "predict"), 100, 3_000)
+        rows[f"rule/{rule}/std"] = Row(querying(rule, "predict", return_std=True), 100, 3_000)
+        rows[f"rule/{rule}/cov"] = Row(querying(rule, "predict", return_cov=True), 100, 1_000)
+        rows[f"rule/{rule}/sample_y"] = Row(querying(rule, "sample_y", n_samples=100), 100, 1_000)
 
     rows["pickle/dumps"] = Row(lambda n: partial(pickle.dumps, fitted(n)), 500, 50_000)
     rows["pickle/loads"] = Row(
@@ -148,26 +245,30 @@ def table() -> dict[str, Row]:
     return rows
 
 
-def seconds(call: Callable[[], Any], tiny: bool) -> float:
+def seconds(call: Callable[[], Any], once: bool) -> float:
     """A slow call is timed once. A quick one is timed again, now that it is warm."""
     first = timed(call)[1]
-    return first if first > 1.0 or tiny else timed(call, 1 if first > 0.05 else 5)[1]
+    return first if first > 0.2 or once else timed(call, 1 if first > 0.02 else 5)[1]
+
+
+def measure(pattern: str, tiny: bool) -> Iterator[Record]:
+    for name, row in table().items():
+        if not re.search(pattern, name):
+            continue
+        sizes = [TINY] if tiny else sorted({row.small, row.large})
+        times = [1e3 * seconds(row.prepare(n), tiny or row.once) for n in sizes]
+        record = {"call": name, "small": sizes[0], "Small (ms)": times[0]}
+        if len(sizes) > 1:
+            growth = math.log(times[1] / times[0], row.large / row.small)
+            record |= {"large": row.large, "Large (ms)": times[1], "growth": growth}
+        yield record
 
 
 def main() -> None:
     parser = command_line(__doc__)
-    parser.add_argument("--rows", default="", help="a regular expression for the rows' names")
+    parser.add_argument("--calls", default="", help="a regular expression for the calls' names")
     args = parser.parse_args()
-    for name, row in table().items():
-        if not re.search(args.rows, name):
-            continue
-        sizes = [TINY] if args.tiny else sorted({row.small, row.large})
-        times = [seconds(row.prepare(n), args.tiny) for n in sizes]
-        record = {"row": name, "small": sizes[0], "small_seconds": times[0]}
-        if len(sizes) > 1:
-            growth = math.log(times[1] / times[0], row.large / row.small)
-            record |= {"large": row.large, "large_seconds": times[1], "growth": growth}
-        show(record)
+    report("Every interface", measure(args.calls, args.tiny))
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from harness import synthetic
+from datasets import synthetic
 
 VARIANCE, NOISE, BLOCK_SIZE = 1.0, 0.1, 256
 #: Ours, for the peers that let it be set.

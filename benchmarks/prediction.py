@@ -1,18 +1,20 @@
 """Time predictions: the compact model beside the peers, one row, and the mean alone.
 
-The default model beside GPBoost is in end_to_end.py.
+The default model beside GPBoost is in numeric.py.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import count
 from operator import itemgetter
 
 import numpy as np
-from harness import Record, command_line, isolated, show, synthetic, warm
+from datasets import synthetic
+from harness import Record, command_line, isolated, warm
 from libraries import PEERS, Case, add_peers_option, disagreement, fit_ours
+from report import report
 
 COLUMNS = 8
 
@@ -49,8 +51,8 @@ def measure_peer(peer: str, *size: int) -> Record:
     return {"seconds": seconds, "check": _norms(*moments)}
 
 
-def compare_regimes(n_exact: int, n: int, n_queries: int, seconds: float) -> None:
-    """Each regime on one query, as a multiple of the exact GP's time, and on many."""
+def compare_regimes(n_exact: int, n: int, n_queries: int, seconds: float) -> Iterator[Record]:
+    """Each regime and scikit-learn's exact GP, on one query and on many."""
     from sklearn.gaussian_process import GaussianProcessRegressor
     from sklearn.gaussian_process.kernels import Matern, WhiteKernel
 
@@ -68,16 +70,27 @@ def compare_regimes(n_exact: int, n: int, n_queries: int, seconds: float) -> Non
     for model, rows in models.values():
         model.fit(*synthetic(rows, COLUMNS))
     for size in (1, n_queries):
-        queries, baseline = synthetic(size, COLUMNS, seed=2)[0], None
+        queries = synthetic(size, COLUMNS, seed=2)[0]
         for name, (model, rows) in models.items():
             mean, std = (
                 1e3 * warm(partial(model.predict, queries, return_std=flag), seconds)[1]
                 for flag in (False, True)
             )
-            baseline = baseline or (mean, std)
-            ratios = {"mean_ratio": mean / baseline[0], "std_ratio": std / baseline[1]}
             label = {"queries": size, "model": name, "N": rows}
-            show({**label, "mean_ms": mean, "std_ms": std, **ratios, "mean_share": mean / std})
+            yield {**label, "Mean (ms)": mean, "With std (ms)": std}
+
+
+def compare_peers(peers: list, sizes: list[int], n: int, n_queries: int) -> Iterator[Record]:
+    for m in sizes:
+        ours = isolated(measure_ours, n, m, n_queries)
+        checks, label = ours.pop("checks"), {"queries": n_queries, "M": m}
+        yield {**label, "library": "ours", **ours}
+        for peer, python in peers:
+            found = isolated(measure_peer, peer, n, m, n_queries, python=python)
+            check = checks[PEERS[peer].predicts_as]
+            found["disagreement"] = disagreement(check, found.pop("check"), peer)
+            ratio = found["seconds"] / ours["seconds"]
+            yield {**label, "library": peer, **found, "Time / ours": ratio}
 
 
 def main() -> None:
@@ -85,16 +98,10 @@ def main() -> None:
     add_peers_option(parser)
     parser.add_argument("--inducing", nargs="+", type=int, default=[256])
     args = parser.parse_args()
-    n, n_queries = (300, 100) if args.tiny else (10_000, 100_000)
-    for m in [10] if args.tiny else args.inducing:
-        ours = isolated(measure_ours, n, m, n_queries)
-        checks, label = ours.pop("checks"), {"queries": n_queries, "M": m}
-        show({**label, "library": "ours", **ours})
-        for peer, python in args.peers:
-            found = isolated(measure_peer, peer, n, m, n_queries, python=python)
-            found["error"] = disagreement(checks[PEERS[peer].predicts_as], found.pop("check"), peer)
-            show({**label, "library": peer, **found, "ratio": found["seconds"] / ours["seconds"]})
-    compare_regimes(*((50, 300, 5, 0.0) if args.tiny else (1_000, 20_000, 1_000, 0.2)))
+    sizes = ([10], 300, 100) if args.tiny else (args.inducing, 10_000, 100_000)
+    report("A compact model's means and standard deviations", compare_peers(args.peers, *sizes))
+    sizes = (50, 300, 5, 0.0) if args.tiny else (1_000, 20_000, 1_000, 0.2)
+    report("Each regime, under one Matérn kernel", compare_regimes(*sizes))
 
 
 if __name__ == "__main__":

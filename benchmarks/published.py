@@ -7,11 +7,15 @@ Yan & Turner (2017) did, which power predicts best.
 from __future__ import annotations
 
 import warnings
+from collections.abc import Iterator
 from itertools import product
 
 import numpy as np
-from harness import Record, command_line, load, scores, show, split, standardise
+from datasets import load, split, standardise
+from harness import Record, command_line
 from joblib import Parallel, delayed
+from report import report
+from scoring import scores
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.gaussian_process.kernels import RBF
 
@@ -51,7 +55,7 @@ def evaluate(folder: str, name: str, most_rows: int, seed: int, **settings) -> R
         return scores(y_test, *model.fit(X, y).predict(X_test, return_std=True), y.std())
 
 
-def table(args) -> None:
+def table(args) -> Iterator[Record]:
     """Each method's scores beside the published ones."""
     n, m = (100, 5) if args.tiny else (5_000, 256)
     for method in args.methods:
@@ -61,7 +65,7 @@ def table(args) -> None:
         budget = {"n_inducing": m, "max_iter": 3 if args.tiny else args.max_iter, "tol": 1e-5}
         found = evaluate(args.folder, "kin40k", n, 0, **settings, **budget)
         ours = {"rmse": found["rmse"], "log_density": -found["nlpd"]}
-        show({"method": method, **ours, "published_rmse": rmse, "published": log_density})
+        yield {"method": method, **ours, "Published RMSE": rmse, "published_density": log_density}
 
 
 def wins(values: np.ndarray) -> np.ndarray:
@@ -88,12 +92,9 @@ def plot(shares: dict[str, np.ndarray], sizes: list[int], path: str) -> None:
     figure.savefig(path, dpi=130)
 
 
-def powers(args) -> None:
-    """Fit every power on every split, and count which does best."""
-    sizes, n_splits, n, max_iter = args.inducing, args.splits, args.rows, args.max_iter
-    if args.tiny:
-        sizes, n_splits, n, max_iter = [3], 1, 40, 2
-    results: dict[str, list[np.ndarray]] = {}
+def power_scores(args, sizes: list[int], results: dict[str, list]) -> Iterator[Record]:
+    """Fit every power on every split. ``results`` gains each score by size, split and power."""
+    n_splits, n, max_iter = (1, 40, 2) if args.tiny else (args.splits, args.rows, args.max_iter)
     with Parallel(n_jobs=1 if args.tiny else -1) as parallel:
         for name in args.data:
             records = parallel(
@@ -106,14 +107,20 @@ def powers(args) -> None:
                 values = np.reshape([r[score] for r in records], (len(sizes), n_splits, -1))
                 results.setdefault(score, []).append(values)
                 for m, means in zip(sizes, values.mean(axis=1), strict=True):
-                    show({"data": name, "score": score, "M": m, **_by_power(means)})
-    shares = {}
+                    yield {"data": name, "score": score, "M": m, **_by_power(means)}
+
+
+def powers(args) -> None:
+    """Count which power does best."""
+    sizes, results, shares, rows = [3] if args.tiny else args.inducing, {}, {}, []
+    report("Mean scores", power_scores(args, sizes, results))
     for score, each in results.items():
         values = np.concatenate(each, axis=1)
         shares[score] = wins(values)
         # The middle power can beat each of the others more often than not, yet seldom both.
         duels = {f"0.5_beats_{POWERS[i]:g}": wins(values[..., [1, i]])[:, 0].mean() for i in (0, 2)}
-        show({"wins": score, **_by_power(shares[score].mean(axis=0)), **duels})
+        rows.append({"score": score, **_by_power(shares[score].mean(axis=0)), **duels})
+    report("Shares of the splits won", rows)
     plot(shares, sizes, args.plot)
 
 
@@ -126,7 +133,7 @@ def main() -> None:
     parser.add_argument("folder", help="the data folder")
     studies = parser.add_subparsers(required=True)
     study = studies.add_parser("table")
-    study.set_defaults(run=table)
+    study.set_defaults(run=lambda args: report("Beside the published table", table(args)))
     study.add_argument("--methods", nargs="+", default=list(TABLE), choices=TABLE)
     study.add_argument("--max-iter", type=int, default=500)
     study = studies.add_parser("powers")

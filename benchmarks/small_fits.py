@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import warnings
+from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
-from harness import command_line, load, show, standardise, synthetic, timed
+from datasets import load, standardise, synthetic
+from harness import Record, command_line, timed
+from report import report
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import RBF, Matern, WhiteKernel
@@ -20,14 +23,7 @@ KERNELS = {
 }
 
 
-def main() -> None:
-    parser = command_line(__doc__)
-    parser.add_argument("folder", nargs="?", help="the data folder; synthetic data without it")
-    parser.add_argument("--data", nargs="+", default=["concrete", "kin8nm", "power"])
-    parser.add_argument("--rows", nargs="+", type=int, default=[100, 1000])
-    parser.add_argument("--kernels", nargs="+", default=["ard-rbf", "rbf"], choices=KERNELS)
-    args = parser.parse_args()
-    warnings.filterwarnings("ignore", "The optimal value found", ConvergenceWarning)
+def compare(args) -> Iterator[Record]:
     tables = {"synthetic": synthetic(max(args.rows), 8)}
     if args.folder:
         tables = {name: load(args.folder, name) for name in args.data}
@@ -46,17 +42,25 @@ def main() -> None:
                 )
                 # Their objective at our optimum, so that both values come from the same code.
                 value = exact.log_marginal_likelihood(ours.kernel_.theta)
-                show(
-                    {
-                        "data": name,
-                        "N": len(y),
-                        "kernel": family,
-                        "ours": seconds,
-                        "sklearn": exact_seconds,
-                        "ratio": exact_seconds / seconds,
-                        "nats_gained": float(value - exact.log_marginal_likelihood_value_),
-                    }
-                )
+                yield {
+                    "data": name,
+                    "rows": len(y),
+                    "kernel": family,
+                    "seconds": seconds,
+                    "Their time / ours": exact_seconds / seconds,
+                    "nats_gained": float(value - exact.log_marginal_likelihood_value_),
+                }
+
+
+def main() -> None:
+    parser = command_line(__doc__)
+    parser.add_argument("folder", nargs="?", help="the data folder; synthetic data without it")
+    parser.add_argument("--data", nargs="+", default=["concrete", "kin8nm", "power"])
+    parser.add_argument("--rows", nargs="+", type=int, default=[100, 1000])
+    parser.add_argument("--kernels", nargs="+", default=["ard-rbf", "rbf"], choices=KERNELS)
+    args = parser.parse_args()
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        report("One kernel, beside GaussianProcessRegressor", compare(args))
 
 
 if __name__ == "__main__":
