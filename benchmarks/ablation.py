@@ -12,28 +12,21 @@ from __future__ import annotations
 
 import argparse
 import ast
-import inspect
 import runpy
-import sys
 import time
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
-from functools import cache, partial
-from importlib import import_module
-from importlib.util import resolve_name
+from collections.abc import Callable
+from functools import partial
 from typing import Any
-from unittest.mock import patch
 
 import numpy as np
 from datasets import FOLDS, has_classes, load_raw, names
-from harness import PACKAGE, Record, command_line
+from harness import Record, command_line
 from joblib import Parallel, delayed, parallel_config
+from overrides import Overrides, overridden
 from report import progress, report
 from tables import measure
 
 from sparse_gp_sklearn import SparseGPRegressor
-
-Overrides = dict[str, Any]
 
 #: Each variant's values for attributes of the package's modules.
 VARIANTS: dict[str, Overrides] = {
@@ -44,41 +37,6 @@ SCORES = {
     "quantile_loss": "Quantile loss (%)",
     "log_loss": "Log loss (%)",
 }
-
-
-@cache
-def _imports(module: str) -> list[tuple[str, str, str]]:
-    """The origin, the name there and the name here of whatever a module imports by name."""
-    loaded = sys.modules[module]
-    return [
-        (
-            resolve_name("." * node.level + node.module, loaded.__package__),
-            a.name,
-            a.asname or a.name,
-        )
-        for node in ast.parse(inspect.getsource(loaded)).body
-        if isinstance(node, ast.ImportFrom) and node.module
-        for a in node.names
-    ]
-
-
-def _holders(module: str, name: str) -> Iterator[tuple[Any, str]]:
-    """A module's attribute, and every copy that ``from module import name`` has made."""
-    yield import_module(module), name
-    for other in [other for other in sys.modules if other.startswith(f"{PACKAGE}.")]:
-        for origin, there, here in _imports(other):
-            if (origin, there) == (module, name):
-                yield from _holders(other, here)
-
-
-@contextmanager
-def overridden(overrides: Overrides) -> Iterator[None]:
-    """The package with some attributes replaced. An unknown name is an error."""
-    with ExitStack() as stack:
-        for path, value in overrides.items():
-            for module, name in _holders(*f"{PACKAGE}.{path}".rsplit(".", 1)):
-                stack.enter_context(patch.object(module, name, value))
-        yield
 
 
 def score_table(overrides: Overrides, folder: str, name: str, n_rows: int, n_folds: int) -> Record:

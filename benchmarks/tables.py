@@ -165,12 +165,14 @@ def forecast(folder: str, name: str) -> Iterator[Record]:
     if X.empty:
         raise SystemExit(f"{name} has no column of dates to forecast from.")
     dates = X.iloc[:, 0]
-    by_date = y.groupby(dates).mean()
     for year in sorted(set(dates.dt.year))[-2:]:
         past, future = dates.dt.year < year, dates.dt.year == year
         model = SparseGPRegressor(random_state=0).fit(X[past], y[past])
         truth = y[future].to_numpy()
-        last_year = by_date.reindex(dates[future] - pd.Timedelta(weeks=52), method="nearest")
+        # A year's last days go back one week more, since 52 weeks before them is the same year.
+        then = dates[future] - pd.Timedelta(weeks=52)
+        then = then.where(then.dt.year < year, then - pd.Timedelta(weeks=1))
+        last_year = y[past].groupby(dates[past]).mean().reindex(then, method="nearest")
         error, naive = rmse(truth, model.predict(X[future])), rmse(truth, last_year.to_numpy())
         yield {
             "year": str(year),

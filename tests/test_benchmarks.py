@@ -209,7 +209,7 @@ def test_an_override_reaches_imported_copies_and_is_undone(load):
     import sparse_gp_sklearn._regressor as user
 
     before = user.MAX_RESULT_SIZE
-    with load("ablation").overridden({"_validation.MAX_RESULT_SIZE": 7}):
+    with load("overrides").overridden({"_validation.MAX_RESULT_SIZE": 7}):
         assert user.MAX_RESULT_SIZE == 7
     assert before == user.MAX_RESULT_SIZE
 
@@ -236,7 +236,7 @@ def test_small_fits(run):
 
 @needs_linux
 def test_engines(run):
-    (rows,) = run("engines", "--tiny", "memmap")
+    (rows,) = run("engines", "memmap", "--size", 5e-5, "--inducing", 8)
     assert float(rows[0]["RMSE"]) < 1
 
 
