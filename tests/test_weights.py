@@ -164,6 +164,12 @@ def test_counts_of_successes_and_failures_give_their_frequencies(deaths):
     assert_allclose(model.predict_proba(doses)[:, 1], deaths / 1000, atol=0.01)
 
 
+def test_labels_that_follow_a_rule_on_a_grid_become_certain():
+    X = np.random.default_rng(0).integers(2, size=(1000, 2))
+    model = SparseGPClassifier(random_state=0).fit(X, X[:, 0] ^ X[:, 1])
+    assert_allclose(model.predict_proba(X)[:, 1], X[:, 0] ^ X[:, 1], atol=0.01)
+
+
 def test_ensembles_that_reweight_rows_are_as_good_as_one_model():
     X, y = surface(200, noise=0.3)
     one = SparseGPRegressor(tol=1e-3, random_state=0)

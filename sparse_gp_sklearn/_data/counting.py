@@ -15,6 +15,18 @@ _REPLICATED = 1 / 3
 _SMALL_TABLE = 20
 #: Where over this share of the X have one target, true counts also come as small as this.
 _UNANIMOUS, _SMALL_COUNT = 0.1, 10
+#: Columns with at most this many values each make a grid, on which rows repeat by chance.
+_FEW_VALUES = 12
+
+
+def _fills_a_grid(X: HostArray) -> bool:
+    """Whether distinct rows hold at least half of all combinations of a few values."""
+    cells = 1
+    for column in X.T:
+        size = len(np.unique(column))
+        if size > _FEW_VALUES or (cells := cells * size) > 2 * len(X):
+            return False
+    return True
 
 
 def _step(data: Observations) -> float:
@@ -57,4 +69,6 @@ class Counting(NamedTuple):
             return cls(step, True)
         if gaussian:
             return cls(float(weight.max() * np.mean(weight / weight.max())), False)
+        if discrete and not mixed.any() and _fills_a_grid(data.X):  # labels that follow a rule
+            return cls(step, True)
         return cls(typical_weight(weight if mixed.all() else weight[starts[~mixed]]), False)
