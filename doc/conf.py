@@ -22,12 +22,13 @@ autodoc_default_options = {"member-order": "bysource"}
 autodoc_typehints = "none"
 numpydoc_show_class_members = False
 
+first_examples = ["quick_start.py", "plot_prices.py", "plot_kriging.py", "plot_forecast.py"]
 sphinx_gallery_conf = {
     "examples_dirs": "../examples",
     "gallery_dirs": "gallery",
     # The other scripts start processes, so they are shown and not run.
     "filename_pattern": r"(plot_\w+|quick_start)\.py",
-    "within_subsection_order": ExplicitOrder(["quick_start.py", "*", "dask_cluster.py"]),
+    "within_subsection_order": ExplicitOrder([*first_examples, "*", "dask_cluster.py"]),
     "abort_on_example_error": True,
     "capture_repr": (),
     "download_all_examples": False,

@@ -2,8 +2,9 @@
 Classification
 ==============
 
-Twenty pseudo-points summarise 3,000 labelled rows. The probabilities are uncertain where the
-classes overlap, and also far from the data, where the latent function's variance is large.
+In the compact regime, twenty pseudo-points summarise 3,000 labelled rows. The probabilities are
+uncertain where the classes overlap, and also far from the data, where the latent function's
+variance is large.
 """
 
 import matplotlib.pyplot as plt
@@ -14,7 +15,7 @@ from sklearn.metrics import log_loss
 from sparse_gp_sklearn import SparseGPClassifier
 
 X, y = make_moons(n_samples=4_000, noise=0.25, random_state=0)
-model = SparseGPClassifier(n_inducing=20, random_state=0).fit(X[:3_000], y[:3_000])
+model = SparseGPClassifier(block_size=1, n_inducing=20, random_state=0).fit(X[:3_000], y[:3_000])
 print(f"Accuracy: {model.score(X[3_000:], y[3_000:]):.1%}")
 print(f"Log loss: {log_loss(y[3_000:], model.predict_proba(X[3_000:])):.3f}")
 

@@ -17,21 +17,20 @@ from sklearn.preprocessing import FunctionTransformer
 from sparse_gp_sklearn import SparseGPRegressor, predict_interval
 from sparse_gp_sklearn.metrics import log_density_scorer
 
-X, y = make_friedman1(n_samples=1_500, n_features=5, noise=0.5, random_state=0)
+X, y = make_friedman1(n_samples=1_000, n_features=5, noise=0.5, random_state=0)
 X = 1000**X
 
-pipeline = Pipeline(
-    [("log", FunctionTransformer(np.log)), ("gp", SparseGPRegressor(block_size=1, random_state=0))]
-)
+compact = SparseGPRegressor(block_size=1, tol=1e-3, random_state=0)
+pipeline = Pipeline([("log", FunctionTransformer(np.log)), ("gp", compact)])
 grid = {"gp__n_inducing": [5, 10, 20], "gp__power": [0.0, 0.5, 1.0]}
-search = GridSearchCV(pipeline, grid, scoring=log_density_scorer, cv=2).fit(X[:1_000], y[:1_000])
+search = GridSearchCV(pipeline, grid, scoring=log_density_scorer, cv=2).fit(X[:500], y[:500])
 print(search.best_params_)
 
 # %%
 # A search cannot pass ``return_std`` on, but ``predict_interval`` sees through it.
 
-low, high = predict_interval(search, X[1_000:], coverage=0.9)
-print(f"Inside the 90% intervals: {np.mean((low < y[1_000:]) & (y[1_000:] < high)):.1%}")
+low, high = predict_interval(search, X[500:], coverage=0.9)
+print(f"Inside the 90% intervals: {np.mean((low < y[500:]) & (y[500:] < high)):.1%}")
 
 figure, ax = plt.subplots(figsize=(6, 4), layout="constrained")
 scores = search.cv_results_["mean_test_score"].reshape(3, 3)

@@ -2,20 +2,28 @@
 Quick start
 ===========
 
-Fit 20,000 rows with no arguments, and check the error bars on rows held out.
+Fit 10,000 rows of numbers, text and gaps with no arguments, and check the intervals on rows held
+out. A DataFrame works in the same way.
 """
 
 import numpy as np
-from sklearn.datasets import make_friedman1
 from sklearn.model_selection import train_test_split
 
-from sparse_gp_sklearn import SparseGPRegressor
+from sparse_gp_sklearn import SparseGPRegressor, predict_interval
 
-X, y = make_friedman1(n_samples=22_000, noise=1.0, random_state=0)
-X_train, X_test, y_train, y_test = train_test_split(X, y, test_size=2_000, random_state=0)
+rng = np.random.default_rng(0)
+hour = rng.uniform(0, 24, 12_000)
+route = rng.choice(["bridge", "ring", "tunnel"], 12_000)
+rain = rng.choice([0.0, 1.0, 5.0, np.nan], 12_000)
+rush = np.exp(-(((hour - 17) / 2) ** 2)) * np.where(route == "bridge", 30, 10)
+minutes = (20 + rush + np.nan_to_num(rain)) * rng.lognormal(0, 0.1, 12_000)
+
+X = np.array([hour, route, rain], dtype=object).T
+X_train, X_test, y_train, y_test = train_test_split(X, minutes, test_size=2_000, random_state=0)
 
 model = SparseGPRegressor(random_state=0).fit(X_train, y_train)
-mean, std = model.predict(X_test, return_std=True)
+low, high = predict_interval(model, X_test, coverage=0.9)
 
-print(f"RMSE: {np.sqrt(np.mean((y_test - mean) ** 2)):.3f} (the noise alone gives 1)")
-print(f"Inside the 95% intervals: {np.mean(np.abs(y_test - mean) <= 1.96 * std):.1%}")
+print(f"R squared: {model.score(X_test, y_test):.2f}")
+print(f"Inside the 90% intervals: {np.mean((low < y_test) & (y_test < high)):.1%}")
+print(f"Importance of hour, route and rain: {model.feature_importances_.round(2)}")

@@ -2,17 +2,18 @@
 
 import doctest
 import importlib
+import re
 from pathlib import Path
 
 import pytest
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.rst", *sorted((ROOT / "doc").glob("*.rst"))]
+PAGES = [ROOT / "README.rst", *sorted([*ROOT.glob("doc/*.rst"), *ROOT.glob("doc/recipes/*.rst")])]
 #: A page that needs one of these extras is skipped without it.
 OPTIONAL = {"array_api_compat", "dask", "distributed", "torch"}
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.relative_to(ROOT).as_posix())
 def test_snippets(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("MPLBACKEND", "agg")
@@ -31,6 +32,13 @@ def test_snippets(page, tmp_path, monkeypatch):
             pytest.skip(f"needs {missing.name}")
         error.add_note(f"{page}:{failure.example.lineno + 1}")
         raise error from None
+
+
+def test_the_links_in_the_readme_lead_to_files():
+    text = (ROOT / "README.rst").read_text(encoding="utf-8")
+    targets = re.findall(r"<(\S+)>`_", text) + re.findall(r"image:: (\S+)", text)
+    assert targets
+    assert [target for target in targets if not (ROOT / target).is_file()] == []
 
 
 def test_every_public_name_is_on_the_api_page():
