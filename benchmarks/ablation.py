@@ -24,7 +24,7 @@ from harness import Record, command_line
 from joblib import Parallel, delayed, parallel_config
 from overrides import Overrides, overridden
 from report import progress, report
-from tables import measure
+from tables import measure, warm_up
 
 from sparse_gp_sklearn import SparseGPRegressor
 
@@ -43,6 +43,7 @@ def score_table(overrides: Overrides, folder: str, name: str, n_rows: int, n_fol
     X, y = load_raw(folder, name)
     rows = np.random.default_rng(0).permutation(len(y))[:n_rows]  # a file may be sorted
     table = X.iloc[rows], y.to_numpy()[rows], has_classes(folder, name)
+    warm_up()
     with overridden(overrides):
         return measure("ours", *table, n_folds, time.process_time)
 

@@ -19,6 +19,11 @@ HEADINGS = {
     "peak_mb": "Peak (MB)",
     "beyond_files_mb": "Beyond the files (MB)",
     "miss": "Worst-fifth miss",
+    "vfe": "VFE",
+    "gemm_share": "Share of the product's rate",
+    "rows_mb": "Rows (MB)",
+    "between_workers_mb": "Between workers (MB)",
+    "all_traffic_mb": "All traffic (MB)",
 }
 PERCENTAGES = {"coverage", "accuracy", "gemm_share"}
 

@@ -8,12 +8,12 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from datasets import FOLDS, folds, has_classes, load_raw, names
+from datasets import FOLDS, folds, has_classes, load_raw, names, synthetic_raw
 from harness import Record, command_line, timed
 from report import report
 from scipy.stats import gmean
@@ -51,6 +51,13 @@ def ours(X: pd.DataFrame, y: np.ndarray, classify: bool) -> Fitted:
         return Fitted(SparseGPClassifier(random_state=0).fit(X, y).predict_proba)
     model = SparseGPRegressor(random_state=0).fit(X, y)
     return Fitted(model.predict, partial(predict_quantiles, model, quantiles=LEVELS))
+
+
+@cache
+def warm_up() -> None:
+    """Pay for what only a process's first fit does."""
+    X, y = synthetic_raw(30)
+    ours(X, y, classify=False).predict(X)
 
 
 def _text(X: pd.DataFrame) -> list[str]:
@@ -165,14 +172,12 @@ def forecast(folder: str, name: str) -> Iterator[Record]:
     if X.empty:
         raise SystemExit(f"{name} has no column of dates to forecast from.")
     dates = X.iloc[:, 0]
+    by_date = y.groupby(dates).mean()
     for year in sorted(set(dates.dt.year))[-2:]:
         past, future = dates.dt.year < year, dates.dt.year == year
         model = SparseGPRegressor(random_state=0).fit(X[past], y[past])
         truth = y[future].to_numpy()
-        # A year's last days go back one week more, since 52 weeks before them is the same year.
-        then = dates[future] - pd.Timedelta(weeks=52)
-        then = then.where(then.dt.year < year, then - pd.Timedelta(weeks=1))
-        last_year = y[past].groupby(dates[past]).mean().reindex(then, method="nearest")
+        last_year = by_date.reindex(dates[future] - pd.Timedelta(weeks=52), method="nearest")
         error, naive = rmse(truth, model.predict(X[future])), rmse(truth, last_year.to_numpy())
         yield {
             "year": str(year),
