@@ -8,13 +8,15 @@ from typing import NamedTuple
 from .._covariance import Covariance
 from .._covariance.nodes import Pullback
 from .._execution.backend import Array, Backend, HostArray, backend_of
-from .._execution.chunks import Rows
+from .._execution.chunks import Rows, spans
 
 #: Added to the diagonal of Kuu, relative to its mean.
 JITTER = 1e-10
 #: Noise under this share of the prior variance would vanish in the rounding of D.
 NOISE_FLOOR = 1e-12
 _TINY = 1e-100
+#: Rows whose variance is found at a time: a table kernel holds all their features meanwhile.
+_SPAN = 4096
 
 
 class Gradient(NamedTuple):
@@ -85,7 +87,9 @@ class Prior:
 
     def noise(self, X: Array, known: Array = 0.0, variance: Array | None = None) -> Array:
         """The noise variance of one observation. ``variance`` is the prior's, if it is at hand."""
-        variance = self.covariance.variance(X)[0] if variance is None else variance
+        if variance is None:
+            parts = [self.covariance.variance(X[span])[0] for span in spans(len(X), _SPAN)]
+            variance = self.backend.xp.concat(parts) if parts else self.backend.zeros(0)
         return floored(self.covariance.noise(X)[0] + known, variance)
 
     def row_noise(self, rows: Rows, variance: Array | None = None) -> Array:
