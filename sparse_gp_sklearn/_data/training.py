@@ -17,6 +17,8 @@ from .rows import Observations, pool, typical_weight
 
 #: Targets are discrete if they take at most this many values for each observation.
 _DISCRETE = 0.5
+#: Weights within this ratio may as well come from a survey or a bootstrap as from precision.
+_MILD = 16.0
 
 
 class Reading(NamedTuple):
@@ -66,6 +68,8 @@ class Training:
     reading: Reading
     #: A factor on each observation's precision, which is under one for an outlier.
     trust: HostArray | float = 1.0
+    #: Whether the rows ignore the user's weights.
+    even: bool = False
 
     @classmethod
     def start(cls, data: Observations, likelihood: Gaussian | Likelihood) -> Training:
@@ -81,6 +85,20 @@ class Training:
         """The same observations under another likelihood."""
         return replace(self, reading=self.reading._replace(likelihood=likelihood))
 
+    def for_search(self) -> Training:
+        """Without mild weights. A heavy row that is no more precise would pass for fine detail."""
+        weight, reading = self.data.weight, self.reading
+        mild = 1 < weight.max() / weight.min() <= _MILD
+        return (
+            replace(self, even=True)
+            if mild and not (reading.counting.counts or reading.sites)
+            else self
+        )
+
+    def weighted(self) -> Training:
+        """With all the weights again."""
+        return replace(self, even=False) if self.even else self
+
     @cached_property
     def starts(self) -> HostArray:
         """The first observation of each row."""
@@ -89,7 +107,8 @@ class Training:
     @cached_property
     def each(self) -> Rows:
         """One row for each observation."""
-        rows = self.reading.each(self.data)
+        unit = np.broadcast_to(self.reading.counting.unit, len(self.data))
+        rows = self.reading.each(replace(self.data, weight=unit) if self.even else self.data)
         return rows._replace(weight=rows.weight * self.trust)
 
     @cached_property

@@ -76,7 +76,9 @@ def fit_model(
     refined = _is_refined(settings, plan)
     finalists, sample = [Estimate(start) for start in (warm or first, *restarts)], None
     if settings.staged and len(first.theta):
-        training, finalists, sample = race(search, training, first, warm, restarts, refined)
+        searched_on = training.for_search() if settings.kernel is None else training
+        training, finalists, sample = race(search, searched_on, first, warm, restarts, refined)
+        training = training.weighted()
 
     setup = Setup(
         settings,
