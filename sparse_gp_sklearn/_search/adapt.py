@@ -163,6 +163,11 @@ def calibrated(training: Training, found: Residuals, leader: Estimate) -> Gaussi
     likelihood, table = _gaussian(training), leader.candidate.covariance.table
     assert table is not None
     found = found._replace(count=training.importance(found.members)).counted(STAGES[-1])
+    # Among replicates, the order and the left-out means both tell of the target itself.
+    order = np.random.RandomState(0).permutation(len(found.members))
+    found = Residuals(*(field[order] for field in found))
+    row = np.unique(training.starts.searchsorted(found.members, "right"), return_inverse=True)[1]
+    found = found._replace(mean=(np.bincount(row, found.mean[:, 0]) / np.bincount(row))[row, None])
     X = training.data.X[found.members]
     total = found.variance + found.noise * likelihood.noise_factor(X)
     z = found.error[:, 0] / np.sqrt(total)
