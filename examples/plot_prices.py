@@ -2,8 +2,8 @@
 Prices from a raw table
 =======================
 
-The table has text, dates and gaps, and the prices are skewed. With no arguments, the intervals widen
-with the price, and so hold cheap and dear homes equally often.
+The table has text, dates and gaps, and the prices are skewed. With no arguments, the intervals
+widen with the price, and so hold cheap and dear homes equally often.
 """
 
 import matplotlib.pyplot as plt
@@ -38,6 +38,7 @@ CalibrationDisplay.from_estimator(
 )
 RelevanceDisplay.from_estimator(model, ax=axes[2])
 axes[0].set(title="A typical home", ylabel="price")
-axes[1].set(title="Homes held out")
+axes[1].set(title="Homes held out", ylim=(0.7, 1))
 axes[2].set(title="What matters")
+axes[2].margins(x=0.25)
 plt.show()
