@@ -55,8 +55,8 @@ def test_features_reproduce_the_kernel(name):
 def test_features_reproduce_each_term_of_the_table_kernel():
     columns = [
         {"unit": (0.0, 1.0), "line": (-3.0, 3.0, 1.0), "knots": (-2.0, 0.0, 2.0), "rank": True},
-        {"unit": (0.0, 2.0), "step": 0.5, "gaps": True},
-        {"unit": (0.0, 300.0), "cycles": ((7.0, 2),), "yearly": True},
+        {"unit": (0.0, 2.0), "gaps": True},
+        {"unit": (0.0, 300.0), "cycles": ((7.0, 2),)},
         {"levels": 3},
         {"levels": 40, "means": tuple(np.linspace(-1, 1, 40))},
     ]

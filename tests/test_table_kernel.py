@@ -1,6 +1,5 @@
 """The default kernel and its prior, against their definitions and finite differences."""
 
-import datetime
 import math
 
 import numpy as np
@@ -23,12 +22,11 @@ COLUMNS = {
     "plain": {"unit": (0.3, 1.5)},
     "curved": {"unit": (0.0, 0.9), "line": LINE, "knots": (-1.2, -0.1, 0.3, 1.4), "rank": True},
     "gapped": {"unit": (0.1, 1.1), "line": LINE, "knots": (-1.0, 0.2, 0.9), "gaps": True},
-    "stepped": {"unit": (-0.2, 2.0), "line": LINE, "step": 0.4},
+    "lined": {"unit": (-0.2, 2.0), "line": LINE},
     "date": {
         "unit": (11000.0, 400.0),
         "line": LINE,
         "cycles": ((7.0, 3), (365.2425, 2)),
-        "yearly": True,
     },
     "few": {"levels": 3, "means": (0.5, -1.0, 0.2)},
     "many": {"levels": 40, "means": tuple(np.sin(np.arange(40.0)))},
@@ -95,13 +93,6 @@ def term_value(column, term, a, b):
     """A term's covariance if it is an effect, and otherwise its squared distance."""
     if term.kind == "level":
         return (a == b) == term.additive
-    if term.kind == "day" or (term.kind == "value" and term.additive):
-        if GAP in (a, b):
-            return a == b
-        if term.kind == "value":
-            return max(0, 1 - abs(a - b) / (column["step"] * column["unit"][1]))
-        days = (datetime.date(1970, 1, 1) + datetime.timedelta(math.floor(x)) for x in (a, b))
-        return len({(day.month, day.day) for day in days}) == 1
     u, v = features(column, term, a), features(column, term, b)
     return u @ v if term.additive else np.sum((u - v) ** 2)
 

@@ -8,25 +8,25 @@ A column is described by a plain dict, whose keys switch its *terms* on:
 ``knots``  Quantiles, in spreads: a piecewise-linear effect. With ``rank``, also a coordinate.
 ``gaps``   Rows with a gap get an effect and a coordinate of their own.
 ``cycles`` (period, harmonics) pairs, each of which is an effect and a circle of coordinates.
-``step``   Each value has an effect of its own, which fades out over this distance.
-``yearly`` Each day of the calendar has an effect of its own.
+``sites``  Irregular values that many rows share, such as stations. They are levels as well.
 ``levels`` The number of levels of a category. Each has an effect, and all lie equally far apart.
 ``means``  One number for each level, as a coordinate.
 ========== ======================================================================================
 
-A column with neither ``unit`` nor ``levels`` is ignored.
+A column with neither ``unit`` nor ``sites``  Irregular values that many rows share, such as stations. They are levels as well.
+``levels`` is ignored.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from .._execution.backend import HostArray
-from .._geometry import GAP
+from .._geometry import GAP, UNSEEN
 
 Column: TypeAlias = dict[str, Any]
 
@@ -34,6 +34,8 @@ Column: TypeAlias = dict[str, Any]
 _INDICATED_LEVELS = 12
 #: In spreads or days. Farther values are as good as infinite, and would overflow when squared.
 _FAR = 1e15
+#: In spreads: a value this near to a site, as its float32 copy is, is that site.
+_SITE_WIDTH = 1e-5
 
 
 class Term(NamedTuple):
@@ -61,18 +63,10 @@ class Expanded(NamedTuple):
 
     coordinates: Side
     effects: Side
-    #: Two rows match in one of these as far as it differs by less than one.
+    #: Those of the large categories, with the terms of their effects.
     codes: Side
     #: Where a number is missing.
     gaps: HostArray
-
-
-def _calendar_day(days: HostArray) -> HostArray:
-    """The place in the year, on which a date falls alike in leap years and others."""
-    whole = np.floor(np.clip(days, -1e6, 1e6))
-    date = whole.astype("datetime64[D]")
-    month = date.astype("datetime64[M]")
-    return np.asarray(32.0 * (month.astype(int) % 12) + (date - month).astype(int))
 
 
 class Basis:
@@ -85,7 +79,7 @@ class Basis:
         self.levels = np.array([c.get("levels", 0) for c in columns])
         self.is_number = np.array(["unit" in c for c in columns])
         #: Whether any point between two rows is a row too.
-        self.is_numeric = all(not c or ("unit" in c and not c.get("gaps")) for c in columns)
+        self.is_numeric = all(not c or ("unit" in c and not (c.get("gaps") or c.get("sites"))) for c in columns)
         every = list(enumerate(columns))
 
         def having(key: str) -> list[int]:
@@ -96,11 +90,12 @@ class Basis:
             widths = np.asarray(widths, dtype=int)
             return np.repeat(np.arange(len(self.terms) - len(which), len(self.terms)), widths)
 
-        self._numbers, self._gapped, self._meaned = having("unit"), having("gaps"), having("means")
+        self._numbers, self._gapped = having("unit"), having("gaps")
+        self._means = [(c, np.append(columns[c]["means"], 0.0)) for c in having("means")]
         lined, curved, ranked = having("line"), having("knots"), having("rank")
         few = [c for c in having("levels") if self.levels[c] <= _INDICATED_LEVELS]
-        self._many = [c for c in having("levels") if c not in few]
-        self._stepped, self._yearly = having("step"), having("yearly")
+        self._many = [c for c in having("levels") if c not in few] + having("sites")
+        self._sites = [(c, np.array(columns[c]["sites"])) for c in having("sites")]
         self._build_ramps(lined, curved, ranked)
         # One more indicator stands for any level that is not known.
         slots = [(c, level) for c in few for level in range(self.levels[c] + 1)]
@@ -121,7 +116,7 @@ class Basis:
                 add("gap", self._gapped, False),
                 add("level", few, False, self.levels[few] + 1),
                 add_cycles(False, 2),
-                add("mean", self._meaned, False),
+                add("mean", having("means"), False),
             ]
         )
         #: The terms that add to the distance where the first codes differ.
@@ -136,13 +131,7 @@ class Basis:
                 add("constant", [-1], True),
             ]
         )
-        self._code_terms = np.concatenate(
-            [
-                add("level", self._many, True),
-                add("value", self._stepped, True),
-                add("day", self._yearly, True),
-            ]
-        )
+        self._code_terms = add("level", self._many, True)
         #: The column of each term, or -1.
         self.source = np.array([term.column for term in self.terms])
         self.additive = np.array([term.additive for term in self.terms])
@@ -159,13 +148,12 @@ class Basis:
                 self._ranks.append(slice(len(ramps), len(ramps) + count))
             gains = math.sqrt(6.0 / count) / widths
             ramps.extend(zip([c] * count, knots[:-1], knots[1:], gains, middles, strict=True))
-        source, self._low, self._high, self._gain, self._middle = np.reshape(
-            ramps, (-1, 5)
-        ).T.copy()
-        self._ramp_column = source.astype(int)
-        self._to_ranks = np.zeros((len(ramps), len(ranked)))
+        table = np.reshape(ramps, (-1, 5)).T
+        self._ramp_column = table[0].astype(int)
+        self._low, self._high, self._gain, self._middle = table[1:, :, None].copy()
+        self._to_ranks = np.zeros((len(ranked), len(ramps)))
         for rank, span in enumerate(self._ranks):
-            self._to_ranks[span, rank] = math.sqrt(2.0 / (span.stop - span.start))
+            self._to_ranks[rank, span] = math.sqrt(2.0 / (span.stop - span.start))
 
     def _build_waves(self, cycles: list[tuple[int, float, int]]) -> None:
         """Harmonics weaken with their number, as those of a rough periodic function do."""
@@ -175,72 +163,62 @@ class Basis:
             for k in range(1, count + 1)
             for phase in (0.0, 0.5 * math.pi)
         ]
-        source, self._rate, self._phase, self._height, first = np.reshape(waves, (-1, 5)).T.copy()
-        self._wave_column, self._circles = source.astype(int), first > 0
+        table = np.reshape(waves, (-1, 5)).T
+        self._wave_column, self._circles = table[0].astype(int), table[4] > 0
+        self._rate, self._phase, self._height = table[1:4, :, None].copy()
 
     def expand(
         self, X: HostArray, with_slopes: bool = False, only_distance: bool = False
     ) -> Expanded:
         """The features of rows of any batch shape. ``only_distance`` leaves out the effects."""
-        gaps = X == GAP
-        if gaps.any():
-            X = np.where(gaps, self.centre, X)
-        z = np.clip((X - self.centre) / self.spread, -_FAR, _FAR)
-        level = np.rint(z)
-        level = np.where((level < 0) | (level > self.levels), self.levels, level)
-        under_ramps = z[..., self._ramp_column]
-        ramps = np.clip(under_ramps, self._low, self._high)
+        # With the features first, every step reads whole contiguous rows.
+        batch, x = X.shape[:-1], np.array(X.reshape(-1, X.shape[-1]).T, order="C")
+        gaps = x == GAP
+        np.copyto(x, self.centre[:, None], where=gaps)
+        z = np.clip((x - self.centre[:, None]) / self.spread[:, None], -_FAR, _FAR)
+        ramps = z[self._ramp_column]
+        np.minimum(np.maximum(ramps, self._low, out=ramps), self._high, out=ramps)
         ramps -= self._middle
         ramps *= self._gain
-        slots = (level[..., self._slot_column] == self._slot_level) * 1.0
-        angles = np.clip(X[..., self._wave_column], -_FAR, _FAR) * self._rate + self._phase
-        heights = self._height * ~gaps[..., self._wave_column]
-        waves, marks = np.sin(angles) * heights, gaps[..., self._gapped] * 1.0
+        level = np.rint(z)
+        known = np.where((level < 0) | (level > self.levels[:, None]), self.levels[:, None], level)
+        for c, sites in self._sites:
+            value = z[c]
+            place = np.searchsorted(sites, value - _SITE_WIDTH).clip(max=len(sites) - 1)
+            level[c] = np.where((np.abs(sites[place] - value) <= _SITE_WIDTH) & ~gaps[c], place, UNSEEN)
+        slots = known[self._slot_column] == self._slot_level[:, None]
+        angles = np.clip(x[self._wave_column], -_FAR, _FAR) * self._rate + self._phase
+        heights = self._height * ~gaps[self._wave_column]
+        waves, marks = np.sin(angles) * heights, gaps[self._gapped]
+        means = [table.take(known[c, None].astype(int), mode="clip") for c, table in self._means]
+        coordinates = [z[self._numbers], self._to_ranks @ ramps, marks, slots * 0.5**0.5]
+        coordinates += [waves[self._circles], *means]
+        effects = [z[:0]] if only_distance else [ramps, marks, slots, waves, np.ones((1, x.shape[1]))]
 
-        def each(which: list[int], value: Callable[[int], HostArray]) -> list[HostArray]:
-            return [value(c)[..., None] for c in which]
+        def by_row(features: HostArray) -> HostArray:
+            return features.T.reshape(*batch, len(features))
 
-        means = each(
-            self._meaned,
-            lambda c: np.take(
-                (*self.columns[c]["means"], 0.0), level[..., c].astype(int), mode="clip"
-            ),
-        )
-        coordinates = [z[..., self._numbers], ramps @ self._to_ranks, marks, slots * 0.5**0.5]
-        coordinates += [waves[..., self._circles], *means]
-        effects = [ramps, marks, slots, waves, np.ones((*X.shape[:-1], 1))]
-        if only_distance:
-            effects = [marks[..., :0]]
-        steps = np.array([self.columns[c]["step"] for c in self._stepped])
-        codes = [np.rint(z[..., self._many]), z[..., self._stepped] / steps]
-        codes += each(self._yearly, lambda c: _calendar_day(X[..., c]))
-        sides = [
-            Side(np.concatenate(parts, axis=-1), terms)
-            for parts, terms in (
-                (coordinates, self._coordinate_terms),
-                (effects, self._effect_terms),
-                (codes, self._code_terms),
-            )
-        ]
-        sides[2].values[gaps[..., self.source[self._code_terms]]] = -_FAR
+        def side(parts: list[HostArray], terms: HostArray, slopes: dict[int, Any]) -> Side:
+            if not with_slopes:
+                return Side(by_row(np.concatenate(parts)), terms)
+            own = np.concatenate([slopes.get(i, 0.0) + np.zeros(p.shape) for i, p in enumerate(parts)])
+            own *= ~gaps[self.source[terms]] / self.spread[self.source[terms], None]
+            return Side(by_row(np.concatenate(parts)), terms, by_row(own))
+
+        of_coordinates, of_effects = {}, {}
         if with_slopes:
             # On a knot, the average of the slopes on both sides.
-            inside = np.sign(under_ramps - self._low) + np.sign(self._high - under_ramps)
-            of_ramps = 0.5 * inside * self._gain
-            of_waves = np.cos(angles) * heights * self._rate * self.spread[self._wave_column]
-            known = (
-                {0: 1.0, 1: of_ramps @ self._to_ranks, 4: of_waves[..., self._circles]},
-                {0: of_ramps, 3: of_waves},
-                {1: 1.0 / steps},
-            )
-            for i, parts in enumerate((coordinates, effects, codes)):
-                slopes = [
-                    known[i].get(j, 0.0) + np.zeros(part.shape) for j, part in enumerate(parts)
-                ]
-                source = self.source[sides[i].terms]
-                scale = ~gaps[..., source] / self.spread[source]
-                sides[i] = sides[i]._replace(slopes=np.concatenate(slopes, axis=-1) * scale)
-        return Expanded(sides[0], sides[1], sides[2], gaps)
+            under = z[self._ramp_column]
+            of_ramps = 0.5 * (np.sign(under - self._low) + np.sign(self._high - under)) * self._gain
+            of_waves = np.cos(angles) * heights * self._rate * self.spread[self._wave_column, None]
+            of_coordinates = {0: 1.0, 1: self._to_ranks @ of_ramps, 4: of_waves[self._circles]}
+            of_effects = {0: of_ramps, 3: of_waves}
+        return Expanded(
+            side(coordinates, self._coordinate_terms, of_coordinates),
+            side(effects, self._effect_terms, of_effects),
+            Side(by_row(level[self._many]), self._code_terms),
+            by_row(gaps),
+        )
 
     def allowing(self, rows: Expanded, missing: HostArray) -> Expanded:
         """Rows with a further feature for each term of some columns that had no gaps in training.

@@ -113,7 +113,8 @@ class Covariance:
     def lower(self, X: Array) -> Array:
         """The lower triangles of :meth:`within`, for little over half the work and no pullback."""
         n = X.shape[-2]
-        if n <= _STRIP or math.prod(X.shape[:-1]) * n < _WORTH_STRIPS:
+        # A table kernel would expand the same rows again for each strip.
+        if self.table or n <= _STRIP or math.prod(X.shape[:-1]) * n < _WORTH_STRIPS:
             return self.within(X)[0]
         K = backend_of(X).zeros(*X.shape[:-1], n)
         for strip in spans(n, max(_STRIP, n // _MOST_STRIPS)):

@@ -12,7 +12,10 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from math import comb, perm
+
 import numpy as np
+from numpy.polynomial.polynomial import polyder
 
 from .._execution.backend import Array, HostArray
 from .basis import Basis, Expanded, Side
@@ -23,10 +26,28 @@ from .radial import MOST_DECAY, Distances, decay
 STRETCH = 3.0
 #: Levels of a large category are embedded as random signs in this many coordinates.
 _SIGNS = 8
-#: A coordinate whose weight is under this share of the largest doesn't decide who is near.
+#: A coordinate whose weight is under this share of the largest, and of one, doesn't decide who is near.
 _NEGLIGIBLE = 1e-3
 #: Equal rows can get features that differ by rounding, and a slope of 1 / r would magnify that.
 _COINCIDENT = 1e-8
+
+
+def _matern(order: int) -> HostArray:
+    """The polynomial in r that, times ``exp(−r)``, is the Matérn function of ``ν = order + 1/2``."""
+    return np.array([comb(order, j) * 2.0**j / perm(2 * order, j) for j in range(order + 1)])
+
+import os
+ORDERS=eval(os.environ.get("ORD","(0,1,2,-1)")); RBF=float(os.environ.get("RBF",.5))*(ORDERS[-1]<0)
+PROFILES = np.array([np.pad(_matern(order), (0, max(ORDERS) - order)) for order in ORDERS])
+
+
+def _horner(coefficients: list[float], r: Array) -> Array:
+    out = r * coefficients[-1]
+    for coefficient in coefficients[-2:0:-1]:
+        out += coefficient
+        out *= r
+    out += coefficients[0]
+    return out
 
 
 def level_signs(codes: HostArray, count: int, salt: int) -> HostArray:
@@ -74,9 +95,10 @@ class Table(Leaf):
         """Points that are near where rows share what pseudo-points cannot carry."""
         basis, weights = self.basis, self.weights(theta)
         coordinates, _, codes, _ = basis.expand(X, only_distance=True)
-        own, count = weights[coordinates.terms], len(basis.apart)
-        of_codes = weights[basis.apart] + 2.0 * weights[codes.terms[:count]]
-        least = _NEGLIGIBLE * np.append(own, of_codes).max(initial=0.0)
+        own = weights[coordinates.terms]
+        of_codes = weights[basis.apart] + 2.0 * weights[codes.terms]
+        of_codes *= ~basis.is_number[basis.source[codes.terms]]  # a site has coordinates already
+        least = _NEGLIGIBLE * min(np.append(own, of_codes).max(initial=0.0), 1.0)
         points = [coordinates.values[:, own > least] * np.sqrt(own[own > least])]
         for i in np.flatnonzero(of_codes > least).tolist():
             points.append(level_signs(codes.values[:, i], _SIGNS, i) * np.sqrt(of_codes[i]))
@@ -128,7 +150,8 @@ class Table(Leaf):
     def matrix(self, at: Arguments, X: Array, Z: Array) -> Evaluation:
         backend, xp, move = at.backend, at.backend.xp, at.backend.asarray
         (x, z), weights = self._expand(at, X, Z), self.weights(at.theta)
-        w0, w1, w2, w3 = mixture = self.mixture(at.theta).tolist()
+        mixture = self.mixture(at.theta)
+        polynomial = mixture @ PROFILES
 
         def pair(a: Side, b: Side) -> tuple[Array, Array]:
             left = move(a.values)
@@ -140,73 +163,50 @@ class Table(Leaf):
         Cx, Cz = pair(x.codes, z.codes)
         apart, matched = (STRETCH * weights[self.basis.apart]).tolist(), weights[x.codes.terms]
 
-        def match(i: int) -> Array:
-            if i < len(apart):
-                return Cx[..., :, None, i] == Cz[..., None, :, i]
-            step = Cx[..., :, None, i] - Cz[..., None, :, i]
-            step = xp.subtract(1.0 + backend.zeros(), xp.abs(step, out=step), out=step)
-            return xp.clip(step, 0.0, None, out=step)
-
-        matches = [match(i) for i in range(len(matched))]
-        for weight, same in zip(apart, matches, strict=False):
+        matches = [Cx[..., :, None, i] == Cz[..., None, :, i] for i in range(len(apart))]
+        for weight, same in zip(apart, matches, strict=True):
             s += ~same * (backend.zeros() + weight)
-        smooth = decay(backend, s * (0.5 / STRETCH))
+        if RBF:
+            smooth = s * (-RBF / STRETCH)
+            xp.exp(xp.clip(smooth, -MOST_DECAY, None, out=smooth), out=smooth)
         r = xp.sqrt(s, out=s)
-        rough = decay(backend, r)
-        K = r * (w2 / 3.0)
-        K += w1 + w2
-        K *= r
-        K += w0 + w1 + w2
-        K *= rough
-        K += w3 * smooth
+        decayed = decay(backend, r, capped=not matches)
+        K = _horner(polynomial.tolist(), r)
+        K *= decayed
+        if RBF: K += mixture[3] * smooth
         Fx, Fz = pair(x.effects, z.effects)
         own = move(weights[x.effects.terms])
-        K = backend.add_product(K, Fx, (Fz * own).mT)
+        K += Fx @ (Fz * own).mT
         for weight, same in zip(matched.tolist(), matches, strict=True):
             K += same * (backend.zeros() + weight)
 
         def pullback(K_bar: Array) -> Array:
             if K_bar.ndim < K.ndim or tuple(K_bar.shape[:-1]) != tuple(K.shape[:-1]):
                 K_bar = K_bar + backend.zeros(*K.shape)
-            G = K_bar * rough
-            Gr = G * r
-            flat, bell = G.sum(-2), K_bar * smooth
-            bent = flat + Gr.sum(-2)
-            profiles = [flat, bent, bent + at.contract(Gr, r) / 3.0, bell.sum(-2)]
-            mean = sum(w * profile for w, profile in zip(mixture, profiles, strict=True))
-            rough_bar = [w * (p - mean) for w, p in zip(mixture[:3], profiles, strict=False)]
+            G = K_bar * decayed
+            powers, term = [G.sum(-2)], G * r
+            for _ in polynomial[2:]:
+                powers.append(term.sum(-2))
+                term *= r
+            profiles = xp.stack([*powers, term.sum(-2)], axis=-1) @ move(PROFILES.T)
+            if RBF: profiles[...,3] = (K_bar*smooth).sum(-2)
+            rough_bar = (profiles - (profiles @ move(mixture))[..., None]) * move(mixture)
 
-            # K_bar times −2 dK/ds. Coincident points drop out, but must not divide by zero.
-            G *= w0 / (r + _COINCIDENT) + (w1 + w2 / 3.0)
-            Gr *= w2 / 3.0
-            bell *= w3 / STRETCH
-            G += Gr
-            G += bell
+            # K_bar times −2 dK/ds = (p − p') exp(−r) / r. Coincident points must not divide by zero.
+            first, *rest = (polynomial - np.append(polyder(polynomial), 0.0)).tolist()
+            G *= _horner(rest, r) + first / (r + _COINCIDENT)
+            if RBF: G += K_bar*smooth*(mixture[3]*2*RBF/STRETCH)
             bars = []
-            if apart:
-                split = [
-                    (G * ~m).sum(-2) * (-0.5 * w) for w, m in zip(apart, matches, strict=False)
-                ]
-                bars.append(
-                    (Side(z.codes.values, self.basis.apart), xp.stack(split, axis=-1), None)
-                )
+            if matches:
+                split = xp.stack([(G * ~same).sum(-2) for same in matches], axis=-1)
+                shared = xp.stack([(K_bar * same).sum(-2) for same in matches], axis=-1)
+                of_distance = z.codes._replace(terms=self.basis.apart)
+                bars += [(of_distance, split * move(-0.5 * np.array(apart)), None)]
+                bars += [(z.codes, shared * move(matched), None)]
             first, second = distances.moments(G)
             bars.append((z.coordinates, -0.5 * second, first * inverse))
-            through = backend.matmul(K_bar.mT, Fx) * own
+            through = (Fx.mT @ K_bar).mT * own
             bars.append((z.effects, through * Fz, through))
-            if matches:
-                same = xp.stack([(K_bar * m).sum(-2) for m in matches], axis=-1)
-                steep = [
-                    _match_slope(at, K_bar, Cx, Cz, i) for i in range(len(matches) * at.inputs)
-                ]
-                value_bar = xp.stack(steep, axis=-1) * move(matched) if steep else None
-                bars.append((z.codes, same * move(matched), value_bar))
-            return self._result(at, bars, xp.stack(rough_bar, axis=-1))
+            return self._result(at, bars, rough_bar[..., :-1])
 
         return K, pullback
-
-
-def _match_slope(at: Arguments, K_bar: Array, Cx: Array, Cz: Array, i: int) -> Array:
-    """On a kink, the average of the slopes on both sides."""
-    sign, step = at.backend.xp.sign, Cx[..., :, None, i] - Cz[..., None, :, i]
-    return (K_bar * (sign(step) - 0.5 * (sign(step - 1.0) + sign(step + 1.0)))).sum(-2)

@@ -71,18 +71,16 @@ class _Profile(NamedTuple):
 
 
 class _Match(NamedTuple):
-    """The waves of ``max(1 − |code − code'|, 0)``, whose spectrum is ``sinc²(ω/2)``."""
+    """The waves that tell whether two whole numbers are equal: their spectrum is flat up to π."""
 
     frequencies: HostArray
     amplitudes: HostArray
 
     @classmethod
     def draw(cls, variance: float, count: int, rng: np.random.RandomState) -> _Match:
-        """Reweight draws from the Cauchy distribution that has the same tails."""
-        tails, shares = stratified_tails(count, 1, rng)
-        half = np.sqrt(matern_squares(1, 0.5, tails[:, 0]))
-        shares *= np.sinc(half / math.pi) ** 2 * (1.0 + half**2)
-        return cls(2.0 * half, np.sqrt(variance * shares / shares.sum()))
+        """One frequency from each of equal strata."""
+        frequencies = math.pi * (np.arange(count) + rng.uniform(size=count)) / count
+        return cls(frequencies, np.full(count, math.sqrt(variance / count)))
 
     def features(self, codes: HostArray) -> HostArray:
         """The features of each code."""
@@ -143,7 +141,7 @@ class TableFeatures:
             weights[end - width : end]
             for width, end in zip(self._widths, np.cumsum(self._widths), strict=True)
         )
-        rows = np.hstack([coordinates.values, codes.values[:, : len(self.profile.levels)]])
+        rows = np.hstack([coordinates.values, codes.values])
         out = weighted(self.profile.features, rows, of_profile)
         out += effects.values * self.effects @ of_effects
         for match, column, own in zip(self.matches, codes.values.T, of_matches, strict=True):

@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from .._execution.backend import HostArray
+from .effects import Effect, Effects, Lattice
 from .mapped import NODES, Link, Mapped, Normal
 from .shape import Shape
 from .spread import Spread
@@ -21,6 +22,8 @@ ENOUGH_ROWS = 20
 _GAP, _MOST_GROSS = 20.0, 0.1
 #: In standard errors: a tail that leans this far to one side is no accident.
 LEANING = 3.0
+#: Several effects' leverages add up only while they are small.
+_MOST_LEVERAGE = 0.7
 
 
 def leans(excess: HostArray) -> bool:
@@ -74,6 +77,7 @@ class Gaussian:
     warp: Warp | None = None
     limits: tuple[float, float] = (-np.inf, np.inf)
     never_negative: bool = False
+    effects: tuple[Effect, ...] = ()
     #: On the standard deviation of the noise, in the fit and in predictions.
     noise: Spread | None = None
     #: On that of a prediction, from X, the predicted value and the log variance.
@@ -120,6 +124,18 @@ class Gaussian:
             ((y if self.warp is None else self.warp.forward(y)) - self.shift) / self.scale
         )
 
+    def latent_targets(self, X: HostArray, y: HostArray) -> HostArray:
+        """What the Gaussian process is fitted to."""
+        z = self.normalise(y)
+        return z - Effects.at(self.effects, X).mean[:, None] if self.effects else z
+
+    def left_out(self, X: HostArray, target: HostArray, weight: HostArray, mean: HostArray) -> HostArray:
+        """A left-out observation's latent mean, less what it has itself put into the effects."""
+        if not self.effects:
+            return mean
+        own = np.minimum(weight * Effects.at(self.effects, X).leverage, _MOST_LEVERAGE)[:, None]
+        return np.asarray(mean - (target - mean) * own / (1.0 - own))
+
     def slope(self, y: HostArray) -> HostArray:
         """The derivative of :meth:`normalise`."""
         return np.asarray(
@@ -143,12 +159,15 @@ class Gaussian:
     @property
     def is_affine(self) -> bool:
         """Whether the mean of y follows from the latent mean alone."""
-        return not (self.warp or self.shape or self.never_negative)
+        return not (self.warp or self.shape or self.never_negative or self.effects)
 
     def predictive(
         self, X: HostArray, mean: HostArray, variance: HostArray, noise: HostArray
     ) -> Normal:
         """The distribution of a new y, from the latent moments and the kernel's noise."""
+        if self.effects:
+            effects = Effects.at(self.effects, X)
+            mean, variance = mean + effects.mean[:, None], variance + effects.variance
         total = variance + noise * self.noise_factor(X)
         factor = self.inflation + np.zeros(len(X))
         if self.spread is not None:
@@ -169,6 +188,7 @@ class Gaussian:
         state = {f.name: getattr(self, f.name) for f in fields(self)}
         for name in ("noise", "spread"):
             state[name] = state[name] and [getattr(state[name], f.name) for f in fields(Spread)]
+        state["effects"] = [(tuple(effect.lattice), *effect[1:]) for effect in self.effects]
         return state | {name: state[name] and tuple(state[name]) for name in ("warp", "shape")}
 
     def __getstate__(self) -> dict[str, Any]:
@@ -176,11 +196,14 @@ class Gaussian:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         parts: Any = {"warp": Warp, "noise": Spread, "spread": Spread, "shape": Shape}
+        effects = tuple(Effect(Lattice(*lattice), *rest) for lattice, *rest in state["effects"])
+        state = state | {"effects": effects}
         vars(self).update(state | {k: state[k] and kind(*state[k]) for k, kind in parts.items()})
 
     def __repr__(self) -> str:
         learned = {
             "power": self.warp and f"{self.warp.power:g}",
+            "effects_of_columns": sorted({effect.lattice.column for effect in self.effects}),
             "varying_noise": bool(self.noise or self.spread),
             "shaped_residuals": bool(self.shape),
             "never_negative": self.never_negative,

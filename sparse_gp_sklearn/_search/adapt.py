@@ -9,6 +9,7 @@ import numpy as np
 from .._data.training import Training
 from .._execution.backend import HostArray
 from .._execution.chunks import Rows
+from .._likelihood.effects import Lattice, learn_effects
 from .._likelihood.gaussian import ENOUGH_ROWS, Gaussian, leans, spread_inputs
 from .._likelihood.shape import Shape
 from .._likelihood.spread import PRICE, Spread
@@ -76,6 +77,12 @@ def rewarped(search: Search, training: Training, sample: Sample, leader: Estimat
     return training.under(likelihood.warped(warps[best] if best else None, data.y, data.weight))
 
 
+def with_effects(training: Training, found: Residuals, lattices: list[Lattice]) -> Training:
+    """The training with any effects of single values that all rows' residuals show."""
+    effects = learn_effects(lattices, training.data.X, found.error[:, 0], training.each.weight)
+    return training.under(replace(_gaussian(training), effects=effects)) if effects else training
+
+
 def trusted(training: Training, found: Residuals) -> Training:
     """The training with the outliers among some residuals discounted."""
     trust = training.trust + np.zeros(len(training.data))
@@ -103,14 +110,19 @@ def _with_noise(training: Training, found: Residuals, leader: Estimate) -> Train
     return noise and training.under(replace(likelihood, noise=noise))
 
 
-def _predicts_better(new: Residuals, old: Residuals) -> bool:
-    """Whether absolute errors fell, and squared ones rose by no more than chance."""
+def _predicts_better(new: Residuals, old: Residuals, outliers: bool) -> bool:
+    """Whether absolute errors clearly fell, and squared ones too.
+
+    Gross outliers make the change in the squares mostly chance, so it need only stay within that.
+    """
     after, before = (r.error[:, 0] - np.average(r.error[:, 0], weights=r.count) for r in (new, old))
     rise = new.count * (after**2 - before**2)
-    fall = new.count @ (np.abs(old.error[:, 0]) - np.abs(new.error[:, 0]))
-    return bool(fall > 0 and rise.sum() < np.linalg.norm(rise))
+    fall = new.count * (np.abs(old.error[:, 0]) - np.abs(new.error[:, 0]))
+    import os
+    if os.environ.get("DBG"): print('  try',outliers,round(fall.sum()/np.linalg.norm(fall),1),round(fall.sum()/np.abs(before).sum(),3),round(rise.sum()/np.linalg.norm(rise),1),round(rise.sum()/(before**2).sum(),3),'noise share',np.mean(old.noise*old.factor)/np.mean(old.error**2))
+    return bool(fall.sum() > SURE * np.linalg.norm(fall) and rise.sum() < outliers * np.linalg.norm(rise))
 
-
+SURE=1.0
 def reweighted(
     search: Search, training: Training, sample: Sample, leader: Estimate
 ) -> tuple[Training, Estimate]:
@@ -125,7 +137,7 @@ def reweighted(
         entrants = [leader, *(starts(search, other, sample, leader.candidate) if afresh else [])]
         problem = sample.problem(search, other, leader.candidate)
         rival = heat(search, "noise", problem, entrants, SLACK)[0]
-        if better := _predicts_better(after := _left_out(search, other, sample, rival), found):
+        if better := _predicts_better(after := _left_out(search, other, sample, rival), found, afresh):
             training, leader, found = other, rival, after
         return better
 

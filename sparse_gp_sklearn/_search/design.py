@@ -25,8 +25,10 @@ _ROWS = 2**15
 PIECES = 8
 #: A column that is correlated less than this with its ranks gets those as a coordinate too.
 UNEVEN = 0.93
-#: Values or levels with this many rows each get an effect, or a mean as a coordinate.
-ROWS_A_VALUE, ROWS_A_MEAN = 4, 20
+#: Levels get their means as a coordinate with this many rows each, and this ratio of signal to noise.
+ROWS_A_MEAN, _CLEAR_MEANS = 20, 4.0
+#: Values are sites if each has this many rows, and they fill under one in so many of their steps.
+ROWS_A_SITE, _IRREGULAR = 10, 5
 #: A category with this many levels for each row is an identifier.
 _IDENTIFIER = 0.95
 #: The cycles of a date, in days, with the most harmonics of each.
@@ -60,8 +62,9 @@ def number(values: HostArray, curved: bool = True) -> Column:
             ranks = np.interp(z, knots, np.arange(len(knots)))
             uneven = np.corrcoef(z / (high - low), ranks)[0, 1] < UNEVEN
             column |= {"knots": tuple(knots.tolist()), "rank": bool(uneven)}
-        if PIECES + 1 < len(distinct) <= len(z) / ROWS_A_VALUE:
-            column["step"] = max(float(np.diff(distinct).min()), 1e-9)
+    irregular = high - low > _IRREGULAR * len(distinct) * np.diff(distinct).min()
+    if curved and irregular and PIECES < len(distinct) <= len(z) / ROWS_A_SITE:
+        column["sites"] = tuple(distinct.tolist())
     return column
 
 
@@ -72,8 +75,7 @@ def _cycles(days: HostArray) -> Column:
     harmonics = [
         (p, min(most, int(0.5 * p / step + 1e-6))) for p, most in CYCLES if span >= 1.5 * p
     ]
-    yearly = step <= 1 and span >= ROWS_A_VALUE * CYCLES[-1][0]
-    return {"cycles": tuple(cycle for cycle in harmonics if cycle[1]), "yearly": bool(yearly)}
+    return {"cycles": tuple(cycle for cycle in harmonics if cycle[1])}
 
 
 def _category(codes: HostArray, scores: HostArray | None, size: float) -> Column:
@@ -87,7 +89,7 @@ def _category(codes: HostArray, scores: HostArray | None, size: float) -> Column
         means = np.bincount(codes, scores) / np.maximum(counts, 1)
         within = np.mean((scores - means[codes]) ** 2) / np.maximum(counts, 1)
         between = np.mean((means**2 - within)[codes])
-        if between > ROWS_A_VALUE * np.mean(within[codes]):
+        if between > _CLEAR_MEANS * np.mean(within[codes]):
             column["means"] = tuple((means * between**0.5 / (between + within)).tolist())
     return column
 

@@ -22,7 +22,10 @@ PRICE = 4.0
 #: The standard deviation of a level, of the log amplitude and of the log odds of a profile.
 _WIDTH = 3.0
 #: In nats: the price of dividing the noise by e, which only noise-free rows will pay.
-_NOISE_PRICE = 0.5
+_NOISE_PRICE = 1.5
+#: Curves start this much lower. Their kinks would otherwise take over what is smooth.
+HELD_BACK = 5.0
+ROUGH_BACK = 3.0
 #: The share of the variance that each kind of effect is expected to hold.
 _EFFECT_SHARE = 0.05
 
@@ -37,8 +40,9 @@ def _heavy(offset: HostArray, scale: float) -> tuple[float, HostArray]:
 class Hyperprior:
     """Theta holds the amplitude, the odds of the profiles, the terms' weights and any noise."""
 
-    #: The most probable theta, which is the search's first start.
+    #: The most probable theta, and where the search starts.
     centre: HostArray
+    start: HostArray
     #: The places in theta of each kind of term, and of all effects.
     kinds: list[HostArray]
     effects: HostArray
@@ -59,13 +63,16 @@ class Hyperprior:
         centre, n_columns = covariance.theta.copy(), max(len(set(basis.source)) - 1, 1)
         centre[1 : first.start] = [-3.0, -1.0, 0.0]
         centre[first] = np.log(np.where(basis.additive, _EFFECT_SHARE, 1.0) / n_columns)
+        start = centre.copy()
+        start[1 : first.start] -= ROUGH_BACK
+        start[places.get(("curve", True), [])] -= HELD_BACK
         tie = float(np.clip(TIE * (n_rows / n_columns) ** _TIE_GROWTH, *_TIE_RANGE))
         effects, noise = (
             first.start + np.flatnonzero(basis.additive),
             covariance.roles == Role.NOISE,
         )
         return cls(
-            centre, list(map(np.array, places.values())), effects, np.flatnonzero(noise), tie
+            centre, start, list(map(np.array, places.values())), effects, np.flatnonzero(noise), tie
         )
 
     def __call__(self, theta: HostArray) -> Point:

@@ -87,11 +87,11 @@ def starts(search: Search, training: Training, sample: Sample, first: Candidate)
     ours = [proportioned(covariance, scales, shape, NOISE_SHARE) for shape in shapes]
     if Role.NOISE in covariance.roles:
         ours.insert(1, proportioned(covariance, scales, broad, 1.0 - NOISE_SHARE))
-    own = (
-        []
-        if first.hyperprior
-        else [first.theta, proportioned(covariance, scales, first.theta, None)]
-    )
+    own, several = [], len(covariance.leaves) > 1
+    if not first.hyperprior:
+        own_lengths = np.where(covariance.roles == Role.LENGTH, first.theta, broad)
+        own = [first.theta, proportioned(covariance, scales, first.theta, None)]
+        own.append(proportioned(covariance, scales, own_lengths, NOISE_SHARE**2))
     problem = sample.some(2 * BLOCK_SIZE, search.rng).problem(search, training, first)
 
     def best(thetas: list[HostArray]) -> Estimate:
@@ -99,7 +99,7 @@ def starts(search: Search, training: Training, sample: Sample, first: Candidate)
         values = np.array([problem.value(c.theta) for c in candidates] if thetas[1:] else [0.0])
         return Estimate(candidates[np.argmax(values >= values.max() - CLEAR_GAIN)])
 
-    return [best(own), best(ours)] if own and len(covariance.leaves) > 1 else [best(ours + own)]
+    return [best(own), best(ours)] if several else [best(ours + own)]
 
 
 def finer(search: Search, training: Training, sample: Sample, leader: Estimate) -> list[Estimate]:

@@ -13,6 +13,8 @@ from .._inference.cavities import cavities
 from .._inference.objective import EXACT, Approximation
 from .._inference.posterior import Posterior, Sums
 from .._inference.prior import Prior
+from .._likelihood.effects import Effects
+from .._likelihood.gaussian import Gaussian
 from .problem import chunked
 from .samples import Sample
 from .starts import Candidate
@@ -77,7 +79,11 @@ class Residuals(NamedTuple):
             :, None
         ]
         trust = np.broadcast_to(training.trust, len(training.data))[members]
-        return cls(members, mean, each.y - mean, variance * shrink, noise, trust / own, count)
+        error, likelihood = each.y - mean, training.reading.likelihood
+        if isinstance(likelihood, Gaussian) and likelihood.effects:
+            mean = likelihood.left_out(each.X, each.y, own, mean)
+            mean, error = mean + Effects.at(likelihood.effects, each.X).mean[:, None], each.y - mean
+        return cls(members, mean, error, variance * shrink, noise, trust / own, count)
 
     @property
     def z(self) -> HostArray:

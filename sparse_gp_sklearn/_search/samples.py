@@ -52,9 +52,15 @@ class Sample(NamedTuple):
         far, rest = np.split(order, [scattered * size // count])
         rest = np.sort(rest)
         near = Sample(rest, compact_blocks(covariance, X[rest], -(-size // count)))
-        near = near.some(size - len(far), rng)
+        near = near.some(size - len(far) - block_size // 2, rng) if size < len(X) else near
         labels = np.append(np.arange(len(far)) % max(scattered, 1), scattered + near.labels)
         return cls(np.append(far, near.index), labels)
+
+    def joined(self, other: Sample) -> Sample:
+        """With further blocks, to which their rows move."""
+        staying = ~np.isin(self.index, other.index)
+        labels = np.append(self.labels[staying], self.labels.max() + 1 + other.labels)
+        return Sample(np.append(self.index[staying], other.index), labels)
 
     def some(self, most_rows: float, rng: np.random.RandomState) -> Sample:
         """Whole blocks, drawn at random until they hold ``most_rows``."""

@@ -7,21 +7,11 @@ from dataclasses import replace
 import numpy as np
 
 from .._data.training import Training
+from .._likelihood.effects import lattices_of
 from .._likelihood.probit import Probit
-from .adapt import adapts, rewarped, reweighted, trusted
+from .adapt import adapts, rewarped, reweighted, trusted, with_effects
 from .problem import Problem, Search
-from .race import (
-    BLOCK_SIZE,
-    CLEAR_GAIN,
-    SLACK,
-    STAGES,
-    Estimate,
-    climb,
-    finer,
-    heat,
-    stages,
-    starts,
-)
+from .race import BLOCK_SIZE, CLEAR_GAIN, SLACK, STAGES, Estimate, climb, finer, heat, stages, starts
 from .residuals import Residuals, independent
 from .samples import Sample, compact_blocks
 from .starts import Candidate
@@ -55,40 +45,37 @@ def race(
         sample = Sample.cut(covariance, X, size, block_size, search.rng)
         if number == 1:
             entrants = starts(search, training, sample, first)
-        elif last and not training.reading.sites and len(X) > plan[-2][0]:
-            training, joined = _with_all_rows(search, training, sample, entrants[0])
-            if joined is not sample:
-                entrants += finer(search, training, sample := joined, entrants[0])
-        elif size > plan[number - 2][0]:
+        elif number == 2 and size > plan[0][0]:
             entrants += finer(search, training, sample, entrants[0])
-        problem = sample.problem(search, training, first)
-        slack = 1.0 if last and not refined else SLACK
+        problem, slack = sample.problem(search, training, first), LAST if last and not refined else SLACK
         entrants = heat(search, name, problem, entrants, slack)
         if training.reading.sites:
             training, entrants = _with_parameters(search, training, problem, entrants, slack)
         elif adapts(training) and not search.interrupted and (number == 1 or not last):
-            training, leader = _adapted(
-                search, training, sample, entrants[0], number >= len(plan) - 1
-            )
-            entrants, problem = [leader], sample.problem(search, training, first)
-            entrants = heat(search, name, problem, entrants, slack) if last else entrants
+            training, entrants[0] = _with_warp(search, training, sample, entrants[0])
+            if number >= len(plan) - 1:
+                training, entrants[0] = _with_noise(search, training, sample, entrants[0])
+            if last:
+                problem = sample.problem(search, training, first)
+                entrants = heat(search, name, problem, entrants, slack)
         covariance = entrants[0].candidate.covariance
+
+    if (bad := _badly_explained(search, training, sample, entrants[0])) is not None:
+        if np.ndim(training.trust):
+            outliers = np.isin(np.arange(len(training.data)), training.members(bad.index)[0])
+            training = replace(training, trust=np.where(outliers, 1.0, training.trust))
+        problem = (sample := sample.joined(bad)).problem(search, training, first)
+        entrants += finer(search, training, sample, entrants[0])
+        entrants = heat(search, "all rows", problem, entrants, SLACK)
 
     others = [climb(search, "restart", problem, Estimate(start), slack) for start in restarts]
     if warm is not None:
-        others.insert(
-            0, climb(search, "warm start", problem, Estimate(warm), slack, entrants[0].value)
-        )
-        if (
-            abs(others[0].value - entrants[0].value) < 0.5
-        ):  # the same optimum, so the model stays put
+        others.insert(0, climb(search, "warm start", problem, Estimate(warm), slack, entrants[0].value))
+        if abs(others[0].value - entrants[0].value) < 0.5:  # the same optimum, so the model stays put
             entrants[0] = others.pop(0)
     if not refined:
         best = max(others, key=lambda estimate: estimate.value, default=entrants[0])
-        entrants, others = (
-            [best if best.value > entrants[0].value + CLEAR_GAIN else entrants[0]],
-            [],
-        )
+        entrants, others = [best if best.value > entrants[0].value + CLEAR_GAIN else entrants[0]], []
     return training if len(X) == whole.rows.size else whole, entrants + others, sample
 
 
@@ -119,45 +106,58 @@ def _with_parameters(
     return training.under(problem.sites.likelihood), entrants
 
 
-def _adapted(
-    search: Search, training: Training, sample: Sample, leader: Estimate, with_noise: bool
-) -> tuple[Training, Estimate]:
-    """The warp comes first, since noise and outliers mean little without it."""
+def _with_warp(search: Search, training: Training, sample: Sample, leader: Estimate) -> tuple[Training, Estimate]:
+    """The warp comes first, since effects, noise and outliers mean little without it."""
     for _ in range(_TURNS):
         if (warped := rewarped(search, training, sample, leader)) is training:
             break
-        training = warped
-        leader = climb(
-            search, "warp", sample.problem(search, training, leader.candidate), leader, SLACK
-        )
-    return reweighted(search, training, sample, leader) if with_noise else (training, leader)
+        training, problem = warped, sample.problem(search, warped, leader.candidate)
+        leader = climb(search, "warp", problem, leader, 3 * SLACK)
+    return training, leader
 
 
-def _with_all_rows(
+def _all_residuals(
+    search: Search, training: Training, leader: Estimate, every: Sample
+) -> Residuals:
+    return Residuals.of(search.engine, training, every, independent(search.engine, leader.candidate))
+
+
+def _all_rows(training: Training, leader: Estimate, block_size: int) -> Sample:
+    X = training.rows.X
+    return Sample(np.arange(len(X)), compact_blocks(leader.candidate.covariance, X, block_size))
+
+
+def _with_noise(
     search: Search, training: Training, sample: Sample, leader: Estimate
-) -> tuple[Training, Sample]:
-    """Look at every row: discount its outliers, and let badly explained blocks join the sample."""
-    X, discounts = training.rows.X, np.ndim(training.trust)
-    if len(sample.index) == len(X) and not discounts:
-        return training, sample
-    every = Sample(
-        np.arange(len(X)), compact_blocks(leader.candidate.covariance, X, BLOCK_SIZE // 2)
-    )
-    posterior = independent(search.engine, leader.candidate)
-    for _ in range(
-        1 + discounts
-    ):  # an outlier spoils its neighbours' residuals until it is discounted
-        found = Residuals.of(search.engine, training, every, posterior)
-        training = trusted(training, found) if discounts else training
+) -> tuple[Training, Estimate]:
+    """Effects of single values, then varying noise and outliers."""
+    table, every = leader.candidate.covariance.table, None
+    if table and (lattices := lattices_of(table.basis.columns, training.data.X)):
+        found = _all_residuals(search, training, leader, every := _all_rows(training, leader, SCAN))
+        if (richer := with_effects(training, found, lattices)) is not training:
+            training, problem = richer, sample.problem(search, richer, leader.candidate)
+            leader = climb(search, "effects", problem, leader, SLACK)
+    training, leader = reweighted(search, training, sample, leader)
+    if np.ndim(training.trust) and training.rows.size > len(sample.index):
+        every = every or _all_rows(training, leader, SCAN)
+        for _ in range(2):  # an outlier spoils its neighbours' residuals until it is discounted
+            training = trusted(training, _all_residuals(search, training, leader, every))
+    return training, leader
+
+
+def _badly_explained(search: Search, training: Training, sample: Sample, leader: Estimate) -> Sample | None:
+    """The worst blocks among all rows, which may hold a local event that the sample missed."""
+    if training.reading.sites or search.interrupted or training.rows.size <= len(sample.index):
+        return None
+    every = _all_rows(training, leader, SCAN // 2)
+    squares = np.minimum(_all_residuals(search, training, leader, every).z ** 2, 25.0).mean(axis=1)
     blocks = every.labels[training.members(every.index)[1]]
-    misfit = np.bincount(blocks, np.minimum(found.z**2, 25.0).mean(axis=1)) / np.bincount(blocks)
-    worst = np.argsort(-misfit)[: len(sample.index) // (4 * BLOCK_SIZE)]
-    worst = worst[misfit[worst] > BADLY_EXPLAINED]
-    if not len(worst) or len(sample.index) == len(X):
-        return training, sample
-    if discounts:
-        training = replace(training, trust=np.where(np.isin(blocks, worst), 1.0, training.trust))
-    joining = np.flatnonzero(np.isin(every.labels, worst))
-    staying = ~np.isin(sample.index, joining)
-    labels = np.append(sample.labels[staying], sample.labels.max() + 1 + every.labels[joining])
-    return training, Sample(np.append(sample.index[staying], joining), labels)
+    misfit = np.bincount(blocks, squares) / np.bincount(blocks)
+    worst = np.argsort(-misfit)[: STAGES[-1] // (4 * SCAN)]
+    index = np.flatnonzero(np.isin(every.labels, worst[misfit[worst] > BADLY_EXPLAINED]))
+    labels = compact_blocks(leader.candidate.covariance, training.rows.X[index], BLOCK_SIZE)
+    return Sample(index, labels) if len(index) else None
+
+
+SCAN = 128
+LAST = 3.0

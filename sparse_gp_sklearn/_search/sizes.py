@@ -16,7 +16,7 @@ from ..selection import GreedyVarianceSelector
 _NEGLIGIBLE = 0.1
 #: Neighbours double from the fewest, while that gains this many nats for each prediction.
 _FEWEST_NEIGHBORS = 32
-_WORTH_DOUBLING = 0.002
+_WORTH_DOUBLING = 0.008
 #: Training rows that stand in for queries. The gain varies little between them.
 _PROBES = 48
 

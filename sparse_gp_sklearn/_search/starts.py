@@ -153,7 +153,7 @@ def typical(candidate: Candidate, scales: Scales) -> HostArray:
     Several radial leaves on the same columns keep the ratios of their length scales.
     """
     if candidate.hyperprior is not None:
-        return candidate.hyperprior.centre
+        return candidate.hyperprior.start
     theta = candidate.theta.copy()
     alike: dict[tuple[int, ...], list[tuple[slice, float]]] = {}
     for leaf in candidate.covariance.leaves:
