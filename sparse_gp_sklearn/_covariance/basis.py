@@ -79,7 +79,9 @@ class Basis:
         self.levels = np.array([c.get("levels", 0) for c in columns])
         self.is_number = np.array(["unit" in c for c in columns])
         #: Whether any point between two rows is a row too.
-        self.is_numeric = all(not c or ("unit" in c and not (c.get("gaps") or c.get("sites"))) for c in columns)
+        self.is_numeric = all(
+            not c or ("unit" in c and not (c.get("gaps") or c.get("sites"))) for c in columns
+        )
         every = list(enumerate(columns))
 
         def having(key: str) -> list[int]:
@@ -185,7 +187,9 @@ class Basis:
         for c, sites in self._sites:
             value = z[c]
             place = np.searchsorted(sites, value - _SITE_WIDTH).clip(max=len(sites) - 1)
-            level[c] = np.where((np.abs(sites[place] - value) <= _SITE_WIDTH) & ~gaps[c], place, UNSEEN)
+            level[c] = np.where(
+                (np.abs(sites[place] - value) <= _SITE_WIDTH) & ~gaps[c], place, UNSEEN
+            )
         slots = known[self._slot_column] == self._slot_level[:, None]
         angles = np.clip(x[self._wave_column], -_FAR, _FAR) * self._rate + self._phase
         heights = self._height * ~gaps[self._wave_column]
@@ -193,7 +197,9 @@ class Basis:
         means = [table.take(known[c, None].astype(int), mode="clip") for c, table in self._means]
         coordinates = [z[self._numbers], self._to_ranks @ ramps, marks, slots * 0.5**0.5]
         coordinates += [waves[self._circles], *means]
-        effects = [z[:0]] if only_distance else [ramps, marks, slots, waves, np.ones((1, x.shape[1]))]
+        effects = (
+            [z[:0]] if only_distance else [ramps, marks, slots, waves, np.ones((1, x.shape[1]))]
+        )
 
         def by_row(features: HostArray) -> HostArray:
             return features.T.reshape(*batch, len(features))
@@ -201,7 +207,9 @@ class Basis:
         def side(parts: list[HostArray], terms: HostArray, slopes: dict[int, Any]) -> Side:
             if not with_slopes:
                 return Side(by_row(np.concatenate(parts)), terms)
-            own = np.concatenate([slopes.get(i, 0.0) + np.zeros(p.shape) for i, p in enumerate(parts)])
+            own = np.concatenate(
+                [slopes.get(i, 0.0) + np.zeros(p.shape) for i, p in enumerate(parts)]
+            )
             own *= ~gaps[self.source[terms]] / self.spread[self.source[terms], None]
             return Side(by_row(np.concatenate(parts)), terms, by_row(own))
 

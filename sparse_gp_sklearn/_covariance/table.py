@@ -12,10 +12,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from math import comb, perm
-
 import numpy as np
-from numpy.polynomial.polynomial import polyder
 
 from .._execution.backend import Array, HostArray
 from .basis import Basis, Expanded, Side
@@ -24,30 +21,14 @@ from .radial import MOST_DECAY, Distances, decay
 
 #: The Matérn profiles are functions of ``r = √(STRETCH s)``.
 STRETCH = 3.0
+#: Matérn 1/2, 3/2 and 5/2 are ``exp(−r)`` times these polynomials in r.
+_MATERN = np.array([[1.0, 0.0, 0.0], [1.0, 1.0, 0.0], [1.0, 1.0, 1.0 / 3.0]])
 #: Levels of a large category are embedded as random signs in this many coordinates.
 _SIGNS = 8
 #: A coordinate whose weight is under this share of the largest, and of one, doesn't decide who is near.
 _NEGLIGIBLE = 1e-3
 #: Equal rows can get features that differ by rounding, and a slope of 1 / r would magnify that.
 _COINCIDENT = 1e-8
-
-
-def _matern(order: int) -> HostArray:
-    """The polynomial in r that, times ``exp(−r)``, is the Matérn function of ``ν = order + 1/2``."""
-    return np.array([comb(order, j) * 2.0**j / perm(2 * order, j) for j in range(order + 1)])
-
-import os
-ORDERS=eval(os.environ.get("ORD","(0,1,2,-1)")); RBF=float(os.environ.get("RBF",.5))*(ORDERS[-1]<0)
-PROFILES = np.array([np.pad(_matern(order), (0, max(ORDERS) - order)) for order in ORDERS])
-
-
-def _horner(coefficients: list[float], r: Array) -> Array:
-    out = r * coefficients[-1]
-    for coefficient in coefficients[-2:0:-1]:
-        out += coefficient
-        out *= r
-    out += coefficients[0]
-    return out
 
 
 def level_signs(codes: HostArray, count: int, salt: int) -> HostArray:
@@ -151,7 +132,7 @@ class Table(Leaf):
         backend, xp, move = at.backend, at.backend.xp, at.backend.asarray
         (x, z), weights = self._expand(at, X, Z), self.weights(at.theta)
         mixture = self.mixture(at.theta)
-        polynomial = mixture @ PROFILES
+        (w0, w1, w2), w3 = (mixture[:3] @ _MATERN).tolist(), float(mixture[3])
 
         def pair(a: Side, b: Side) -> tuple[Array, Array]:
             left = move(a.values)
@@ -166,14 +147,16 @@ class Table(Leaf):
         matches = [Cx[..., :, None, i] == Cz[..., None, :, i] for i in range(len(apart))]
         for weight, same in zip(apart, matches, strict=True):
             s += ~same * (backend.zeros() + weight)
-        if RBF:
-            smooth = s * (-RBF / STRETCH)
-            xp.exp(xp.clip(smooth, -MOST_DECAY, None, out=smooth), out=smooth)
+        smooth = s * (-0.5 / STRETCH)
+        xp.exp(xp.clip(smooth, -MOST_DECAY, None, out=smooth), out=smooth)
         r = xp.sqrt(s, out=s)
         decayed = decay(backend, r, capped=not matches)
-        K = _horner(polynomial.tolist(), r)
+        K = r * w2
+        K += w1
+        K *= r
+        K += w0
         K *= decayed
-        if RBF: K += mixture[3] * smooth
+        K += w3 * smooth
         Fx, Fz = pair(x.effects, z.effects)
         own = move(weights[x.effects.terms])
         K += Fx @ (Fz * own).mT
@@ -183,19 +166,18 @@ class Table(Leaf):
         def pullback(K_bar: Array) -> Array:
             if K_bar.ndim < K.ndim or tuple(K_bar.shape[:-1]) != tuple(K.shape[:-1]):
                 K_bar = K_bar + backend.zeros(*K.shape)
-            G = K_bar * decayed
-            powers, term = [G.sum(-2)], G * r
-            for _ in polynomial[2:]:
-                powers.append(term.sum(-2))
-                term *= r
-            profiles = xp.stack([*powers, term.sum(-2)], axis=-1) @ move(PROFILES.T)
-            if RBF: profiles[...,3] = (K_bar*smooth).sum(-2)
+            G, bell = K_bar * decayed, K_bar * smooth
+            Gr = G * r
+            powers = xp.stack([G.sum(-2), Gr.sum(-2), at.contract(Gr, r)], axis=-1)
+            profiles = xp.concat([powers @ move(_MATERN.T), bell.sum(-2)[..., None]], axis=-1)
             rough_bar = (profiles - (profiles @ move(mixture))[..., None]) * move(mixture)
 
-            # K_bar times −2 dK/ds = (p − p') exp(−r) / r. Coincident points must not divide by zero.
-            first, *rest = (polynomial - np.append(polyder(polynomial), 0.0)).tolist()
-            G *= _horner(rest, r) + first / (r + _COINCIDENT)
-            if RBF: G += K_bar*smooth*(mixture[3]*2*RBF/STRETCH)
+            # K_bar times −2 dK/ds. Coincident points drop out, but must not divide by zero.
+            G *= float(mixture[0]) / (r + _COINCIDENT) + (w1 - 2.0 * w2)
+            Gr *= w2
+            G += Gr
+            bell *= w3 / STRETCH
+            G += bell
             bars = []
             if matches:
                 split = xp.stack([(G * ~same).sum(-2) for same in matches], axis=-1)

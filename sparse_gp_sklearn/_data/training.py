@@ -41,7 +41,9 @@ class Reading(NamedTuple):
             return Rows(data.X, data.y, weight, zeros, zeros, zeros)
         repeats = np.maximum(weight - 1.0, 0.0) if self.counting.counts else zeros
         weight, noise = weight / likelihood.noise_factor(data.X), likelihood.variance(data.noise)
-        return Rows(data.X, likelihood.latent_targets(data.X, data.y), weight, zeros, noise, repeats)
+        return Rows(
+            data.X, likelihood.latent_targets(data.X, data.y), weight, zeros, noise, repeats
+        )
 
     def noise_variance(self, rows: Rows, white: HostArray) -> HostArray:
         """The mean noise variance of each target in the user's units, given the kernel's own."""

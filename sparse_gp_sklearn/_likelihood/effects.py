@@ -25,16 +25,19 @@ _ROWS_A_VALUE = 4
 _COARSER = 4
 #: The noise variances, relative to the effects', that are tried.
 _RIDGES = 2.0 ** np.arange(-1.0, 9.0, 1.5)
-#: The share of the residuals' variance that an effect must explain.
-_WORTH = 0.004
 _SWEEPS = 3
 
 
-def _calendar_day(days: HostArray) -> HostArray:
-    """The place in the year, on which a date falls alike in leap years and others."""
+def _calendar(days: HostArray, way: int) -> HostArray:
+    """Dates, numbered in a way in which holidays recur.
+
+    Way 1 is by month and day, 2 parts those on weekends, and 3 is "the fourth Thursday of May".
+    """
     date = np.floor(np.clip(days, -1e6, 1e6)).astype("datetime64[D]")
     month = date.astype("datetime64[M]")
-    return np.asarray(32.0 * (month.astype(int) % 12) + (date - month).astype(int))
+    day, weekday = (date - month).astype(int), (date.astype(int) + 3) % 7
+    within = [day, day + 12 * 35 * (weekday > 4), day - day % 7 + weekday][way - 1]
+    return np.asarray(35.0 * (month.astype(int) % 12) + within)
 
 
 class Lattice(NamedTuple):
@@ -45,13 +48,19 @@ class Lattice(NamedTuple):
     #: Zero for a category, whose codes are the knots.
     step: float
     size: int
-    yearly: bool = False
+    #: Which of the calendar's ways to number a date applies, if any.
+    calendar: int = 0
 
     def place(self, X: HostArray) -> tuple[HostArray, HostArray]:
         """The two knots around each row, and its share in each, both of shape (2, rows)."""
         x = X[:, self.column]
-        inside = np.where(x == GAP, -np.inf, _calendar_day(x) if self.yearly else x) - self.origin
-        position = np.clip((inside / self.step if self.step else np.rint(inside)) + 1, 0, self.size - 1)
+        inside = (
+            np.where(x == GAP, -np.inf, _calendar(x, self.calendar) if self.calendar else x)
+            - self.origin
+        )
+        position = np.clip(
+            (inside / self.step if self.step else np.rint(inside)) + 1, 0, self.size - 1
+        )
         below = np.minimum(position.astype(int), self.size - 2)
         return np.stack([below, below + 1]), np.stack([below + 1 - position, position - below])
 
@@ -110,14 +119,18 @@ def _lattices(columns: Sequence[Column], X: HostArray) -> Iterator[Lattice]:
                 yield Lattice(c, float(values[0]), step, int(span / step + 1e-6) + 4)
                 step *= _COARSER
             if "cycles" in column and span >= _ROWS_A_VALUE * 365:
-                yield Lattice(c, 0.0, 1.0, 12 * 32 + 2, yearly=True)
+                yield from (Lattice(c, 0.0, 0.0, 2 * 12 * 35 + 2, way) for way in (1, 2, 3))
 
 
-def _fit(lattice: Lattice, X: HostArray, residual: HostArray, weight: HostArray, ridges: HostArray) -> tuple[Effect, HostArray]:
+def _fit(
+    lattice: Lattice, X: HostArray, residual: HostArray, weight: HostArray, ridges: HostArray
+) -> tuple[Effect, HostArray]:
     """The effect whose ridge predicts rows left out best, and the squared errors that it saves."""
     knots, shares = lattice.place(X)
     own = shares * weight
-    weights, sums = (np.bincount(knots.ravel(), a.ravel(), lattice.size) for a in (own, own * residual))
+    weights, sums = (
+        np.bincount(knots.ravel(), a.ravel(), lattice.size) for a in (own, own * residual)
+    )
     pull, rest = shares * (sums[knots] - own * residual), weights[knots] - own
 
     def saved(ridge: float) -> HostArray:
@@ -130,10 +143,12 @@ def _fit(lattice: Lattice, X: HostArray, residual: HostArray, weight: HostArray,
     return Effect(lattice, sums / (weights + ridge), weights, ridge, noise, usual), saved(ridge)
 
 
-def learn_effects(lattices: Sequence[Lattice], X: HostArray, residual: HostArray, weight: HostArray) -> tuple[Effect, ...]:
+def learn_effects(
+    lattices: Sequence[Lattice], X: HostArray, residual: HostArray, weight: HostArray, needed: float
+) -> tuple[Effect, ...]:
     """The effects that left-out rows agree with, each fitted to what the others leave."""
     residual = residual - np.average(residual, weights=weight)
-    worth = max(_WORTH, 4 * PRICE / len(X)) * weight @ residual**2
+    worth = max(needed, 4 * PRICE / len(X)) * weight @ residual**2
 
     def pays(saved: HostArray) -> bool:
         return bool(saved.sum() > max(worth, 2.0 * np.linalg.norm(saved)))
@@ -145,11 +160,12 @@ def learn_effects(lattices: Sequence[Lattice], X: HostArray, residual: HostArray
         for lattice in list(effects) if sweep else [lattice for _, lattice in hopeful]:
             if sweep:
                 residual = residual + Effects.at([effects[lattice]], X).mean
-            elif any((other.column, other.yearly) == (lattice.column, lattice.yearly) for other in effects):
+            elif any(
+                (other.column, other.calendar) == (lattice.column, lattice.calendar)
+                for other in effects
+            ):
                 continue
             effect, saved = _fit(lattice, X, residual, weight, _RIDGES)
             if sweep or pays(saved):
                 effects[lattice], residual = effect, residual - Effects.at([effect], X).mean
-    import os
-    if os.environ.get("DBG"): print("  eff",[(e.lattice,e.ridge) for e in effects.values()],[round(-a/(weight@residual**2),3) for a,_ in hopeful])
     return tuple(effects.values())

@@ -129,7 +129,9 @@ class Gaussian:
         z = self.normalise(y)
         return z - Effects.at(self.effects, X).mean[:, None] if self.effects else z
 
-    def left_out(self, X: HostArray, target: HostArray, weight: HostArray, mean: HostArray) -> HostArray:
+    def left_out(
+        self, X: HostArray, target: HostArray, weight: HostArray, mean: HostArray
+    ) -> HostArray:
         """A left-out observation's latent mean, less what it has itself put into the effects."""
         if not self.effects:
             return mean

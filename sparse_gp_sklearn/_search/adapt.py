@@ -28,6 +28,8 @@ OUTLYING = 3.0
 _GROSS = 8.0
 #: The most rounds in which discounting outliers uncovers more.
 _ROUNDS = 4
+#: The share by which weights must lower errors that are all noise, and the most that is asked.
+NEEDED, _MOST_NEEDED = 0.004, 0.05
 
 
 def _gaussian(training: Training) -> Gaussian:
@@ -79,7 +81,9 @@ def rewarped(search: Search, training: Training, sample: Sample, leader: Estimat
 
 def with_effects(training: Training, found: Residuals, lattices: list[Lattice]) -> Training:
     """The training with any effects of single values that all rows' residuals show."""
-    effects = learn_effects(lattices, training.data.X, found.error[:, 0], training.each.weight)
+    effects = learn_effects(
+        lattices, training.data.X, found.error[:, 0], training.each.weight, 0.5 * _needed(found)
+    )
     return training.under(replace(_gaussian(training), effects=effects)) if effects else training
 
 
@@ -110,6 +114,15 @@ def _with_noise(training: Training, found: Residuals, leader: Estimate) -> Train
     return noise and training.under(replace(likelihood, noise=noise))
 
 
+def _needed(found: Residuals) -> float:
+    """The share by which errors must fall.
+
+    Where they are mostly the latent function's, they say little of a model that sees all rows.
+    """
+    noise = found.noise * found.factor
+    return float(min(NEEDED / np.mean(noise / (found.variance + noise)), _MOST_NEEDED))
+
+
 def _predicts_better(new: Residuals, old: Residuals, outliers: bool) -> bool:
     """Whether absolute errors clearly fell, and squared ones too.
 
@@ -117,12 +130,11 @@ def _predicts_better(new: Residuals, old: Residuals, outliers: bool) -> bool:
     """
     after, before = (r.error[:, 0] - np.average(r.error[:, 0], weights=r.count) for r in (new, old))
     rise = new.count * (after**2 - before**2)
-    fall = new.count * (np.abs(old.error[:, 0]) - np.abs(new.error[:, 0]))
-    import os
-    if os.environ.get("DBG"): print('  try',outliers,round(fall.sum()/np.linalg.norm(fall),1),round(fall.sum()/np.abs(before).sum(),3),round(rise.sum()/np.linalg.norm(rise),1),round(rise.sum()/(before**2).sum(),3),'noise share',np.mean(old.noise*old.factor)/np.mean(old.error**2))
-    return bool(fall.sum() > SURE * np.linalg.norm(fall) and rise.sum() < outliers * np.linalg.norm(rise))
+    fall = new.count @ (np.abs(old.error[:, 0]) - np.abs(new.error[:, 0]))
+    whole = new.count @ np.minimum(np.abs(before), _GROSS * np.median(np.abs(before)))
+    return bool(fall > _needed(old) * whole and rise.sum() < outliers * np.linalg.norm(rise))
 
-SURE=1.0
+
 def reweighted(
     search: Search, training: Training, sample: Sample, leader: Estimate
 ) -> tuple[Training, Estimate]:
@@ -137,7 +149,9 @@ def reweighted(
         entrants = [leader, *(starts(search, other, sample, leader.candidate) if afresh else [])]
         problem = sample.problem(search, other, leader.candidate)
         rival = heat(search, "noise", problem, entrants, SLACK)[0]
-        if better := _predicts_better(after := _left_out(search, other, sample, rival), found, afresh):
+        if better := _predicts_better(
+            after := _left_out(search, other, sample, rival), found, afresh
+        ):
             training, leader, found = other, rival, after
         return better
 
@@ -152,6 +166,8 @@ def reweighted(
             break
         if np.median(np.abs(found.error)) > 0.9 * before:
             break
+    if _needed(found) == _MOST_NEEDED:
+        return training, leader
     if varying := _with_noise(training, found, leader):
         consider(varying)
     if _has_outliers(training, found):

@@ -11,7 +11,18 @@ from .._likelihood.effects import lattices_of
 from .._likelihood.probit import Probit
 from .adapt import adapts, rewarped, reweighted, trusted, with_effects
 from .problem import Problem, Search
-from .race import BLOCK_SIZE, CLEAR_GAIN, SLACK, STAGES, Estimate, climb, finer, heat, stages, starts
+from .race import (
+    BLOCK_SIZE,
+    CLEAR_GAIN,
+    SLACK,
+    STAGES,
+    Estimate,
+    climb,
+    finer,
+    heat,
+    stages,
+    starts,
+)
 from .residuals import Residuals, independent
 from .samples import Sample, compact_blocks
 from .starts import Candidate
@@ -47,7 +58,10 @@ def race(
             entrants = starts(search, training, sample, first)
         elif number == 2 and size > plan[0][0]:
             entrants += finer(search, training, sample, entrants[0])
-        problem, slack = sample.problem(search, training, first), LAST if last and not refined else SLACK
+        problem, slack = (
+            sample.problem(search, training, first),
+            LAST if last and not refined else SLACK,
+        )
         entrants = heat(search, name, problem, entrants, slack)
         if training.reading.sites:
             training, entrants = _with_parameters(search, training, problem, entrants, slack)
@@ -70,12 +84,19 @@ def race(
 
     others = [climb(search, "restart", problem, Estimate(start), slack) for start in restarts]
     if warm is not None:
-        others.insert(0, climb(search, "warm start", problem, Estimate(warm), slack, entrants[0].value))
-        if abs(others[0].value - entrants[0].value) < 0.5:  # the same optimum, so the model stays put
+        others.insert(
+            0, climb(search, "warm start", problem, Estimate(warm), slack, entrants[0].value)
+        )
+        if (
+            abs(others[0].value - entrants[0].value) < 0.5
+        ):  # the same optimum, so the model stays put
             entrants[0] = others.pop(0)
     if not refined:
         best = max(others, key=lambda estimate: estimate.value, default=entrants[0])
-        entrants, others = [best if best.value > entrants[0].value + CLEAR_GAIN else entrants[0]], []
+        entrants, others = (
+            [best if best.value > entrants[0].value + CLEAR_GAIN else entrants[0]],
+            [],
+        )
     return training if len(X) == whole.rows.size else whole, entrants + others, sample
 
 
@@ -106,7 +127,9 @@ def _with_parameters(
     return training.under(problem.sites.likelihood), entrants
 
 
-def _with_warp(search: Search, training: Training, sample: Sample, leader: Estimate) -> tuple[Training, Estimate]:
+def _with_warp(
+    search: Search, training: Training, sample: Sample, leader: Estimate
+) -> tuple[Training, Estimate]:
     """The warp comes first, since effects, noise and outliers mean little without it."""
     for _ in range(_TURNS):
         if (warped := rewarped(search, training, sample, leader)) is training:
@@ -119,7 +142,9 @@ def _with_warp(search: Search, training: Training, sample: Sample, leader: Estim
 def _all_residuals(
     search: Search, training: Training, leader: Estimate, every: Sample
 ) -> Residuals:
-    return Residuals.of(search.engine, training, every, independent(search.engine, leader.candidate))
+    return Residuals.of(
+        search.engine, training, every, independent(search.engine, leader.candidate)
+    )
 
 
 def _all_rows(training: Training, leader: Estimate, block_size: int) -> Sample:
@@ -145,7 +170,9 @@ def _with_noise(
     return training, leader
 
 
-def _badly_explained(search: Search, training: Training, sample: Sample, leader: Estimate) -> Sample | None:
+def _badly_explained(
+    search: Search, training: Training, sample: Sample, leader: Estimate
+) -> Sample | None:
     """The worst blocks among all rows, which may hold a local event that the sample missed."""
     if training.reading.sites or search.interrupted or training.rows.size <= len(sample.index):
         return None
