@@ -77,6 +77,8 @@ class Gaussian:
     warp: Warp | None = None
     limits: tuple[float, float] = (-np.inf, np.inf)
     never_negative: bool = False
+    #: The least and the largest target, where they are bounds that it does not cross.
+    ends: tuple[float, float] = (-np.inf, np.inf)
     effects: tuple[Effect, ...] = ()
     #: On the standard deviation of the noise, in the fit and in predictions.
     noise: Spread | None = None
@@ -148,7 +150,12 @@ class Gaussian:
         """The way back to the units of y."""
         y = z * self.scale + self.shift
         y = y if self.warp is None else self.warp.inverse(y)
-        return np.asarray(np.maximum(y, 0.0) if self.never_negative else y)
+        return np.asarray(np.clip(y, *self.support) if np.isfinite(self.support).any() else y)
+
+    @property
+    def support(self) -> tuple[float, float]:
+        """The range of a new target."""
+        return max(self.ends[0], 0.0 if self.never_negative else -np.inf), self.ends[1]
 
     def variance(self, value: Any) -> Any:
         """A variance in the units of y squared, on the pooled scale."""
@@ -161,7 +168,7 @@ class Gaussian:
     @property
     def is_affine(self) -> bool:
         """Whether the mean of y follows from the latent mean alone."""
-        return not (self.warp or self.shape or self.never_negative or self.effects)
+        return not (self.warp or self.shape or self.effects or np.isfinite(self.support).any())
 
     def predictive(
         self, X: HostArray, mean: HostArray, variance: HostArray, noise: HostArray
@@ -177,9 +184,10 @@ class Gaussian:
         seen = np.minimum(total, self.most_variance)
         scale = np.sqrt(factor**2 * seen + np.maximum(factor, 1.0) ** 2 * (total - seen))[:, None]
         share, scale = (variance / total)[:, None], scale + np.zeros(mean.shape)
-        bounded = self.never_negative and not self.to_user(mean + NODES[0] * scale).all()
-        if not (self.warp or self.shape or bounded):
-            return Normal(mean * self.scale + self.shift, scale * self.scale, share)
+        if not (self.warp or self.shape):
+            normal, (low, high) = Normal(mean * self.scale + self.shift, scale * self.scale, share), self.support
+            if normal.at(NODES[0]).min() >= low and normal.at(NODES[-1]).max() <= high:
+                return normal
         link = Link(self.to_user, self.normalise, self.slope)
         return Mapped(
             mean, scale, share, link=link, curves=self.shape and self.shape.curves(mean[:, 0])
@@ -209,6 +217,7 @@ class Gaussian:
             "varying_noise": bool(self.noise or self.spread),
             "shaped_residuals": bool(self.shape),
             "never_negative": self.never_negative,
+            "ends": np.isfinite(self.ends).any() and "({:.3g}, {:.3g})".format(*self.ends),
             "limits": np.isfinite(self.limits[0]) and "({:.3g}, {:.3g})".format(*self.limits),
         }
         return f"Gaussian({', '.join(f'{k}={v}' for k, v in learned.items() if v)})"

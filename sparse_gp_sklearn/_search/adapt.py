@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -28,7 +29,10 @@ OUTLYING = 3.0
 _GROSS = 8.0
 #: The most rounds in which discounting outliers uncovers more.
 _ROUNDS = 4
+#: Of rows that could cross the range of the targets, about one does. This many show a bound.
+CROSSINGS = 15
 #: The share by which weights must lower errors that are all noise, and the most that is asked.
+NSHARE=0.2
 NEEDED, _MOST_NEEDED = 0.004, 0.05
 
 
@@ -123,7 +127,7 @@ def _needed(found: Residuals) -> float:
     return float(min(NEEDED / np.mean(noise / (found.variance + noise)), _MOST_NEEDED))
 
 
-def _predicts_better(new: Residuals, old: Residuals, outliers: bool) -> bool:
+def _predicts_better(new: Residuals, old: Residuals, outliers: bool, share: float) -> bool:
     """Whether absolute errors clearly fell, and squared ones too.
 
     Gross outliers make the change in the squares mostly chance, so it need only stay within that.
@@ -132,7 +136,7 @@ def _predicts_better(new: Residuals, old: Residuals, outliers: bool) -> bool:
     rise = new.count * (after**2 - before**2)
     fall = new.count @ (np.abs(old.error[:, 0]) - np.abs(new.error[:, 0]))
     whole = new.count @ np.minimum(np.abs(before), _GROSS * np.median(np.abs(before)))
-    return bool(fall > _needed(old) * whole and rise.sum() < outliers * np.linalg.norm(rise))
+    return bool(fall > share * _needed(old) * whole and rise.sum() < outliers * np.linalg.norm(rise))
 
 
 def reweighted(
@@ -144,13 +148,13 @@ def reweighted(
     """
     found = _left_out(search, training, sample, leader)
 
-    def consider(other: Training, afresh: bool = False) -> bool:
+    def consider(other: Training, afresh: bool = False, share: float = 1.0) -> bool:
         nonlocal training, leader, found
         entrants = [leader, *(starts(search, other, sample, leader.candidate) if afresh else [])]
         problem = sample.problem(search, other, leader.candidate)
         rival = heat(search, "noise", problem, entrants, SLACK)[0]
         if better := _predicts_better(
-            after := _left_out(search, other, sample, rival), found, afresh
+            after := _left_out(search, other, sample, rival), found, afresh, share
         ):
             training, leader, found = other, rival, after
         return better
@@ -169,7 +173,7 @@ def reweighted(
     if _needed(found) == _MOST_NEEDED:
         return training, leader
     if varying := _with_noise(training, found, leader):
-        consider(varying)
+        consider(varying, share=NSHARE)
     if _has_outliers(training, found):
         consider(trusted(training, found))
     return training, leader
@@ -213,6 +217,13 @@ def calibrated(training: Training, found: Residuals, leader: Estimate) -> Gaussi
     shape = Shape.learn(z / size, found.mean[:, 0])
     if not (spread or shape or len(z) * np.log(size) ** 2 > PRICE):
         size = 1.0
-    return replace(
-        likelihood, spread=spread, inflation=size, most_variance=total.max(), shape=shape
-    )
+    widths: Any = {"spread": spread, "inflation": size, "most_variance": total.max()}
+    likelihood = replace(likelihood, **widths)
+    # A target has a bound if many rows would have crossed it, had their residuals been alike.
+    scale, residuals = size * np.sqrt(total) * (spread(inputs) if spread else 1.0), np.sort(z / size)
+    ends = np.array([training.data.y.min(), training.data.y.max()])
+    reach = (likelihood.normalise(ends[:, None]) - found.mean[:, 0]) / scale
+    crossing = np.searchsorted(residuals, reach).sum(axis=1) / len(z)
+    bounded = np.array([crossing[0], len(z) - crossing[1]]) > CROSSINGS
+    low, high = np.where(bounded, ends, [-np.inf, np.inf]).tolist()
+    return replace(likelihood, shape=shape, ends=(low, high))
