@@ -6,6 +6,7 @@ A column is described by a plain dict, whose keys switch its *terms* on:
 ``unit``   (centre, spread) of a number. The column is a coordinate of the distance.
 ``line``   (low, high, gain), in spreads: a straight effect, which is flat beyond those ends.
 ``knots``  Quantiles, in spreads: a piecewise-linear effect. With ``rank``, also a coordinate.
+``pieces`` Each piece of that curve is a coordinate too, which lets a threshold interact.
 ``gaps``   Rows with a gap get an effect and a coordinate of their own.
 ``cycles`` (period, harmonics) pairs, each of which is an effect and a circle of coordinates.
 ``sites``  Irregular values that many rows share, such as stations. They are levels as well.
@@ -45,6 +46,7 @@ class Term(NamedTuple):
     kind: str
     #: Whether it is added to the kernel. If not, it is added to the squared distance.
     additive: bool
+    #: Tells a column's terms of one kind apart: a cycle's period, or a piece's number.
     period: float = 0.0
 
 
@@ -105,10 +107,10 @@ class Basis:
         cycles = [(c, *cycle) for c in having("cycles") for cycle in columns[c]["cycles"]]
         self._build_waves(cycles)
 
-        def add_cycles(additive: bool, widths: Any) -> HostArray:
-            terms = add("cycle", [c for c, _, _ in cycles], additive, widths)
-            for term, (_, period, _) in zip(np.unique(terms), cycles, strict=True):
-                self.terms[term] = self.terms[term]._replace(period=period)
+        def add_parts(kind: str, parts: list[Any], additive: bool, widths: Any = 1) -> HostArray:
+            terms = add(kind, [int(c) for c, _ in parts], additive, widths)
+            for term, (_, part) in zip(np.unique(terms), parts, strict=True):
+                self.terms[term] = self.terms[term]._replace(period=part)
             return terms
 
         self._coordinate_terms = np.concatenate(
@@ -117,8 +119,9 @@ class Basis:
                 add("rank", ranked, False),
                 add("gap", self._gapped, False),
                 add("level", few, False, self.levels[few] + 1),
-                add_cycles(False, 2),
+                add_parts("cycle", [cycle[:2] for cycle in cycles], False, 2),
                 add("mean", having("means"), False),
+                add_parts("piece", [(self._ramp_column[i], i - first) for i, first in self._pieces], False),
             ]
         )
         #: The terms that add to the distance where the first codes differ.
@@ -129,7 +132,7 @@ class Basis:
                 add("curve", curved, True, [len(columns[c]["knots"]) - 1 for c in curved]),
                 add("gap", self._gapped, True),
                 add("level", few, True, self.levels[few] + 1),
-                add_cycles(True, [2 * count for _, _, count in cycles]),
+                add_parts("cycle", [cycle[:2] for cycle in cycles], True, [2 * count for _, _, count in cycles]),
                 add("constant", [-1], True),
             ]
         )
@@ -142,10 +145,13 @@ class Basis:
         """A ramp is ``(clip(z, low, high) − middle) × gain``. Each term has a variance near one."""
         ramps = [(c, *self.columns[c]["line"], 0.0) for c in lined]
         self._ranks = []
+        self._pieces: list[tuple[int, int]] = []
         for c in curved:
             knots = np.array(self.columns[c]["knots"])
             count, widths = len(knots) - 1, np.diff(knots)
             middles = knots[1:] - widths * (np.arange(count) + 0.5) / count
+            if self.columns[c].get("pieces"):
+                self._pieces += [(len(ramps) + i, len(ramps)) for i in range(count)]
             if c in ranked:
                 self._ranks.append(slice(len(ramps), len(ramps) + count))
             gains = math.sqrt(6.0 / count) / widths
@@ -194,9 +200,10 @@ class Basis:
         angles = np.clip(x[self._wave_column], -_FAR, _FAR) * self._rate + self._phase
         heights = self._height * ~gaps[self._wave_column]
         waves, marks = np.sin(angles) * heights, gaps[self._gapped]
+        pieces = [i for i, _ in self._pieces]
         means = [table.take(known[c, None].astype(int), mode="clip") for c, table in self._means]
         coordinates = [z[self._numbers], self._to_ranks @ ramps, marks, slots * 0.5**0.5]
-        coordinates += [waves[self._circles], *means]
+        coordinates += [waves[self._circles], *means, ramps[pieces]]
         effects = (
             [z[:0]] if only_distance else [ramps, marks, slots, waves, np.ones((1, x.shape[1]))]
         )
@@ -220,6 +227,7 @@ class Basis:
             of_ramps = 0.5 * (np.sign(under - self._low) + np.sign(self._high - under)) * self._gain
             of_waves = np.cos(angles) * heights * self._rate * self.spread[self._wave_column, None]
             of_coordinates = {0: 1.0, 1: self._to_ranks @ of_ramps, 4: of_waves[self._circles]}
+            of_coordinates[len(coordinates) - 1] = of_ramps[pieces]
             of_effects = {0: of_ramps, 3: of_waves}
         return Expanded(
             side(coordinates, self._coordinate_terms, of_coordinates),

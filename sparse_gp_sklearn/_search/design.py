@@ -29,6 +29,7 @@ UNEVEN = 0.93
 ROWS_A_MEAN, _CLEAR_MEANS = 20, 4.0
 #: Values are sites if each has this many rows, and they fill under one in so many of their steps.
 ROWS_A_SITE, _IRREGULAR = 10, 5
+ROWS_FOR_PIECES=100
 #: A category with this many levels for each row is an identifier.
 _IDENTIFIER = 0.95
 #: The cycles of a date, in days, with the most harmonics of each.
@@ -110,6 +111,8 @@ def describe(rows: Rows, kinds: Sequence[Kind], low_rank: bool) -> list[Column]:
             column = number(values[some], curved) or number(values, curved)
             if column and not column["gaps"]:
                 column["gaps"] = bool((values == GAP).any())
+            column["pieces"] = "knots" in column and rows.size >= ROWS_FOR_PIECES * len(kinds)
+            column = column if "unit" in column else {}
             if kind is Kind.DATE and "line" in column:
                 column |= _cycles(values)
         columns.append(column)
