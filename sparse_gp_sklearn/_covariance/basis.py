@@ -81,9 +81,7 @@ class Basis:
         self.levels = np.array([c.get("levels", 0) for c in columns])
         self.is_number = np.array(["unit" in c for c in columns])
         #: Whether any point between two rows is a row too.
-        self.is_numeric = all(
-            not c or ("unit" in c and not (c.get("gaps") or c.get("sites"))) for c in columns
-        )
+        self.is_numeric = not any(c.get(k) for c in columns for k in ("levels", "gaps", "sites"))
         every = list(enumerate(columns))
 
         def having(key: str) -> list[int]:
@@ -121,7 +119,9 @@ class Basis:
                 add("level", few, False, self.levels[few] + 1),
                 add_parts("cycle", [cycle[:2] for cycle in cycles], False, 2),
                 add("mean", having("means"), False),
-                add_parts("piece", [(self._ramp_column[i], i - first) for i, first in self._pieces], False),
+                add_parts(
+                    "piece", [(self._ramp_column[i], i - first) for i, first in self._pieces], False
+                ),
             ]
         )
         #: The terms that add to the distance where the first codes differ.
@@ -132,7 +132,12 @@ class Basis:
                 add("curve", curved, True, [len(columns[c]["knots"]) - 1 for c in curved]),
                 add("gap", self._gapped, True),
                 add("level", few, True, self.levels[few] + 1),
-                add_parts("cycle", [cycle[:2] for cycle in cycles], True, [2 * count for _, _, count in cycles]),
+                add_parts(
+                    "cycle",
+                    [cycle[:2] for cycle in cycles],
+                    True,
+                    [2 * count for _, _, count in cycles],
+                ),
                 add("constant", [-1], True),
             ]
         )

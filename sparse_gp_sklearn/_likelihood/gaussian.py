@@ -185,7 +185,10 @@ class Gaussian:
         scale = np.sqrt(factor**2 * seen + np.maximum(factor, 1.0) ** 2 * (total - seen))[:, None]
         share, scale = (variance / total)[:, None], scale + np.zeros(mean.shape)
         if not (self.warp or self.shape):
-            normal, (low, high) = Normal(mean * self.scale + self.shift, scale * self.scale, share), self.support
+            normal, (low, high) = (
+                Normal(mean * self.scale + self.shift, scale * self.scale, share),
+                self.support,
+            )
             if normal.at(NODES[0]).min() >= low and normal.at(NODES[-1]).max() <= high:
                 return normal
         link = Link(self.to_user, self.normalise, self.slope)

@@ -32,7 +32,7 @@ _ROUNDS = 4
 #: Of rows that could cross the range of the targets, about one does. This many show a bound.
 CROSSINGS = 15
 #: The share by which weights must lower errors that are all noise, and the most that is asked.
-NSHARE=0.2
+NSHARE = 0.2
 NEEDED, _MOST_NEEDED = 0.004, 0.05
 
 
@@ -136,7 +136,9 @@ def _predicts_better(new: Residuals, old: Residuals, outliers: bool, share: floa
     rise = new.count * (after**2 - before**2)
     fall = new.count @ (np.abs(old.error[:, 0]) - np.abs(new.error[:, 0]))
     whole = new.count @ np.minimum(np.abs(before), _GROSS * np.median(np.abs(before)))
-    return bool(fall > share * _needed(old) * whole and rise.sum() < outliers * np.linalg.norm(rise))
+    return bool(
+        fall > share * _needed(old) * whole and rise.sum() < outliers * np.linalg.norm(rise)
+    )
 
 
 def reweighted(
@@ -220,7 +222,10 @@ def calibrated(training: Training, found: Residuals, leader: Estimate) -> Gaussi
     widths: Any = {"spread": spread, "inflation": size, "most_variance": total.max()}
     likelihood = replace(likelihood, **widths)
     # A target has a bound if many rows would have crossed it, had their residuals been alike.
-    scale, residuals = size * np.sqrt(total) * (spread(inputs) if spread else 1.0), np.sort(z / size)
+    scale, residuals = (
+        size * np.sqrt(total) * (spread(inputs) if spread else 1.0),
+        np.sort(z / size),
+    )
     ends = np.array([training.data.y.min(), training.data.y.max()])
     reach = (likelihood.normalise(ends[:, None]) - found.mean[:, 0]) / scale
     crossing = np.searchsorted(residuals, reach).sum(axis=1) / len(z)

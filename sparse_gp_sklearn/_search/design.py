@@ -29,7 +29,9 @@ UNEVEN = 0.93
 ROWS_A_MEAN, _CLEAR_MEANS = 20, 4.0
 #: Values are sites if each has this many rows, and they fill under one in so many of their steps.
 ROWS_A_SITE, _IRREGULAR = 10, 5
-ROWS_FOR_PIECES=100
+#: The pieces of curves are coordinates in the columns that matter most: this many at most, and one
+#: for every so many rows.
+PIECED_COLUMNS, _ROWS_FOR_PIECES = 16, 200
 #: A category with this many levels for each row is an identifier.
 _IDENTIFIER = 0.95
 #: The cycles of a date, in days, with the most harmonics of each.
@@ -111,12 +113,24 @@ def describe(rows: Rows, kinds: Sequence[Kind], low_rank: bool) -> list[Column]:
             column = number(values[some], curved) or number(values, curved)
             if column and not column["gaps"]:
                 column["gaps"] = bool((values == GAP).any())
-            column["pieces"] = "knots" in column and rows.size >= ROWS_FOR_PIECES * len(kinds)
-            column = column if "unit" in column else {}
             if kind is Kind.DATE and "line" in column:
                 column |= _cycles(values)
         columns.append(column)
     return columns
+
+
+def without_curves(columns: Sequence[Column]) -> list[Column]:
+    """The same columns, with curves only where ranks need their knots."""
+    return [column if column.get("rank") else column | {"knots": ()} for column in columns]
+
+
+def with_pieces(columns: Sequence[Column], relevance: HostArray, n_rows: int) -> list[Column]:
+    """The same columns, of which the most relevant have their pieces as coordinates."""
+    curved = [c for c in np.argsort(-relevance, kind="stable").tolist() if columns[c].get("knots")]
+    chosen = curved[: min(PIECED_COLUMNS, n_rows // _ROWS_FOR_PIECES)]
+    return [
+        column | {"pieces": True} if c in chosen else column for c, column in enumerate(columns)
+    ]
 
 
 def default_kernel(columns: Sequence[Column], variance: float) -> Kernel:

@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._covariance import compile_kernel
 from .._data.columns import Kind
 from .._data.shards import Source
 from .._data.training import Training
@@ -20,18 +19,16 @@ from .._model.model import History, Model
 from .adapt import adapts, calibrated, optimism
 from .bounds import binding_bounds
 from .conditioning import condition
-from .design import default_kernel, describe
-from .hyperprior import Hyperprior
+from .entrants import Entrants
 from .layout import Layout, Setup
 from .optimisers import Status
 from .problem import Report, Search
-from .race import STAGES, Estimate
+from .race import Estimate
 from .refine import refine, refining_samples
 from .residuals import Residuals
-from .samples import Sample
 from .schedule import race
 from .settings import Plan, Settings, check_block_size
-from .starts import NOISE_SHARE, Candidate, Scales, proportioned, random_start, typical
+from .starts import Scales
 
 
 class Fitted(NamedTuple):
@@ -63,57 +60,38 @@ def fit_model(
     if labels is not None:
         check_block_size(np.bincount(labels).max())
     scales = Scales.of(rows, sites and sites.latent_variance)
-    search = Search(
-        engine, scales, settings.max_iter, settings.tol, report, np.random.RandomState(seed)
-    )
-    fixed_noise = _fixed_noise(settings, training)
-    first = _first_candidate(settings, kinds, training, scales, fixed_noise)
+    rng, before = np.random.RandomState(seed), earlier and earlier.posterior.prior.covariance
+    search = Search(engine, scales, settings.max_iter, settings.tol, report, rng)
+    entrants = Entrants(settings, kinds, training, scales, seed, before)
+    first, refined = entrants.first(), _is_refined(settings, plan)
 
-    warm = earlier and first.carried_over(earlier.posterior.prior.covariance)
-    rng = np.random.RandomState(seed + 1)  # the samples are the same with and without restarts
-    count = settings.n_restarts_optimizer * (settings.optimizer is not None)
-    restarts = [random_start(first, scales, rng) for _ in range(count)]
-    refined = _is_refined(settings, plan)
-    finalists, sample = [Estimate(start) for start in (warm or first, *restarts)], None
+    sample = None
     if settings.staged and len(first.theta):
         searched_on = training.for_search() if settings.kernel is None else training
-        training, finalists, sample = race(search, searched_on, first, warm, restarts, refined)
+        training, finalists, sample = race(search, searched_on, entrants, refined)
         training = training.weighted()
+    else:
+        first = entrants.grown(first) if before else first
+        finalists = list(map(Estimate, [entrants.warm(first) or first, *entrants.restarts(first)]))
 
-    setup = Setup(
-        settings,
-        plan,
-        engine,
-        training.reading,
-        training.rows,
-        training.arrival,
-        labels,
-        seed,
-        source,
-    )
+    rows, reading = training.rows, training.reading
+    setup = Setup(settings, plan, engine, reading, rows, training.arrival, labels, seed, source)
     best = finalists[0]
     kernel, covariance = best.candidate.kernel(), best.candidate.covariance
     layout = setup.partition(kernel, covariance, setup.select(kernel, covariance))
     if refined and (len(first.theta) or plan.optimize_inducing):
         best, layout = _refine_all(search, setup, layout, finalists, earlier)
 
-    model, posterior, settled = condition(
-        setup, layout, best.candidate, fixed_noise or 0.0, sample is None
-    )
+    noise = entrants.fixed_noise or 0.0
+    model, posterior, settled = condition(setup, layout, best.candidate, noise, sample is None)
     misfit, reading = None, model.reading
-    if isinstance(reading.likelihood, Gaussian) and sample is not None:
-        gaussian, few = (
-            reading.likelihood,
-            Sample(np.arange(rows.size), layout.labels).some(STAGES[-1], rng),
-        )
-        if adapts(training):
-            gaussian = calibrated(
-                training, Residuals.of(engine, training, few, posterior, plan.approximation), best
+    if isinstance(gaussian := reading.likelihood, Gaussian) and sample is not None:
+        if adapts(training) or (rows.y.shape[1] > 1 and settings.kernel is None):
+            found = Residuals.of_model(
+                engine, training, layout.labels, posterior, plan.approximation
             )
-        elif rows.y.shape[1] > 1 and settings.kernel is None:
-            misfit = np.mean(
-                Residuals.of(engine, training, few, posterior, plan.approximation).z ** 2, axis=0
-            )
+            misfit = found.misfit if rows.y.shape[1] > 1 else None
+            gaussian = calibrated(training, found, best) if adapts(training) else gaussian
         inflation = gaussian.inflation * optimism(finalists[0], rows.take(sample.index))
         reading = reading._replace(likelihood=replace(gaussian, inflation=inflation))
     bound = []
@@ -126,36 +104,6 @@ def fit_model(
     )
     model = replace(model, reading=reading, n_iter=best.n_iter, history=history)
     return Fitted(model.with_names(training.data.block_names), best.status, settled, bound, misfit)
-
-
-def _fixed_noise(settings: Settings, training: Training) -> float | None:
-    likelihood, noise = training.reading.likelihood, settings.noise_variance
-    return (
-        likelihood.variance(noise)
-        if isinstance(likelihood, Gaussian) and noise is not None
-        else None
-    )
-
-
-def _first_candidate(
-    settings: Settings,
-    kinds: Sequence[Kind],
-    training: Training,
-    scales: Scales,
-    fixed_noise: float | None,
-) -> Candidate:
-    """The user's kernel as given, or the default one at its typical start."""
-    kernel, rows = settings.kernel, training.rows
-    if kernel is None:
-        kernel = default_kernel(describe(rows, kinds, settings.compact), scales.variance)
-    if training.reading.sites:
-        first = Candidate(kernel, compile_kernel(kernel, scales.spread))
-    else:
-        first = Candidate.build(kernel, scales, fixed_noise)
-    if settings.kernel is not None:
-        return first
-    first = replace(first, hyperprior=Hyperprior.of(first.covariance, rows.size))
-    return first.at(proportioned(first.covariance, scales, typical(first, scales), NOISE_SHARE))
 
 
 def _is_refined(settings: Settings, plan: Plan) -> bool:

@@ -24,9 +24,9 @@ _WIDTH = 3.0
 #: In nats: the price of dividing the noise by e, which only noise-free rows will pay.
 _NOISE_PRICE = 1.5
 #: Curves start this much lower. Their kinks would otherwise take over what is smooth.
-HELD_BACK = 5.0
+HELD_BACK = 3.0
 ROUGH_BACK = 3.0
-PIECE_BACK=1.0
+PIECE_BACK = 2.0
 #: The share of the variance that each kind of effect is expected to hold.
 _EFFECT_SHARE = 0.05
 
@@ -64,10 +64,10 @@ class Hyperprior:
         centre, n_columns = covariance.theta.copy(), max(len(set(basis.source)) - 1, 1)
         centre[1 : first.start] = [-3.0, -1.0, 0.0]
         centre[first] = np.log(np.where(basis.additive, _EFFECT_SHARE, 1.0) / n_columns)
-        centre[places.get(("piece", False), [])] -= PIECE_BACK
         start = centre.copy()
         start[1 : first.start] -= ROUGH_BACK
         start[places.get(("curve", True), [])] -= HELD_BACK
+        start[places.get(("piece", False), [])] -= PIECE_BACK
         tie = float(np.clip(TIE * (n_rows / n_columns) ** _TIE_GROWTH, *_TIE_RANGE))
         effects, noise = (
             first.start + np.flatnonzero(basis.additive),

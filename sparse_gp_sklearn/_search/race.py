@@ -23,6 +23,8 @@ STAGES = (1024, 3072, 8192)
 SLACK = 10.0
 #: In nats: a later entrant must lead by this much, or the earlier and simpler one stays.
 CLEAR_GAIN = 3.0
+#: Two searches that end within this many nats found the same thing.
+SAME_OPTIMUM = 0.5
 #: Each further start has length scales of this share of the last one's.
 _SHORTER = 0.3
 #: A look for finer structure starts with length scales of this many gaps between rows.
@@ -57,9 +59,9 @@ class Estimate:
 def stages(n_rows: int, refined: bool) -> list[tuple[int, int]]:
     """The rows and the block size of each stage. One that is ``refined`` needs no large blocks."""
     last = min(n_rows, STAGES[-1])
-    block_size = BLOCK_SIZE if refined else min(int(BLOCK_SIZE * np.sqrt(STAGES[-1] / last)), last)
-    sizes = [(min(size, n_rows), min(BLOCK_SIZE, n_rows)) for size in STAGES[:-1]]
-    return list(dict.fromkeys([*sizes, (last, min(block_size, n_rows))]))
+    block_size = BLOCK_SIZE if refined else int(BLOCK_SIZE * np.sqrt(STAGES[-1] / last))
+    early = sorted({min(size, n_rows) for size in STAGES[:-1]})
+    return [*((size, BLOCK_SIZE) for size in early), (last, block_size)]
 
 
 def _gap(candidate: Candidate, X: HostArray) -> float:
@@ -142,4 +144,6 @@ def heat(
     # Among a kernel's parts, what blocks cannot tell apart may differ in the model's own objective.
     several = len(problem.covariance.leaves) > 1
     reach = 0.1 * problem.size * several
-    return [leader, *(e for e in finished if 0.5 < abs(leader.value - e.value) < reach)][:2]
+    return [leader, *(e for e in finished if SAME_OPTIMUM < abs(leader.value - e.value) < reach)][
+        :2
+    ]

@@ -16,6 +16,7 @@ from .._inference.prior import Prior
 from .._likelihood.effects import Effects
 from .._likelihood.gaussian import Gaussian
 from .problem import chunked
+from .race import STAGES
 from .samples import Sample
 from .starts import Candidate
 
@@ -84,6 +85,24 @@ class Residuals(NamedTuple):
             mean = likelihood.left_out(each.X, each.y, own, mean)
             mean, error = mean + Effects.at(likelihood.effects, each.X).mean[:, None], each.y - mean
         return cls(members, mean, error, variance * shrink, noise, trust / own, count)
+
+    @classmethod
+    def of_model(
+        cls,
+        engine: Engine,
+        training: Training,
+        labels: HostArray,
+        posterior: Posterior,
+        approximation: Approximation,
+    ) -> Residuals:
+        """Those of some of a model's own blocks."""
+        few = Sample(np.arange(len(labels)), labels).some(STAGES[-1], np.random.RandomState(0))
+        return cls.of(engine, training, few, posterior, approximation)
+
+    @property
+    def misfit(self) -> HostArray:
+        """The mean square of each target's standardised errors."""
+        return np.asarray(np.mean(self.z**2, axis=0))
 
     @property
     def z(self) -> HostArray:

@@ -10,10 +10,12 @@ from .._data.training import Training
 from .._likelihood.effects import lattices_of
 from .._likelihood.probit import Probit
 from .adapt import adapts, rewarped, reweighted, trusted, with_effects
+from .entrants import Entrants
 from .problem import Problem, Search
 from .race import (
     BLOCK_SIZE,
     CLEAR_GAIN,
+    SAME_OPTIMUM,
     SLACK,
     STAGES,
     Estimate,
@@ -25,7 +27,6 @@ from .race import (
 )
 from .residuals import Residuals, independent
 from .samples import Sample, compact_blocks
-from .starts import Candidate
 
 #: A block is badly explained above this mean square of residuals, none counting for over 5 sd.
 BADLY_EXPLAINED = 6.0
@@ -33,71 +34,75 @@ BADLY_EXPLAINED = 6.0
 _RARE = 0.2
 #: The most rounds in which the kernel and the likelihood take turns.
 _TURNS = 4
+#: The rows in a block of a look at all rows.
+SCAN = BLOCK_SIZE // 2
+#: The last stage only estimates the objective, so it stops at this multiple of the tolerance.
+LAST_SLACK = 3.0
 
 
 def race(
-    search: Search,
-    training: Training,
-    first: Candidate,
-    warm: Candidate | None,
-    restarts: list[Candidate],
-    refined: bool,
+    search: Search, training: Training, entrants: Entrants, refined: bool
 ) -> tuple[Training, list[Estimate], Sample]:
     """The training as the likelihood now reads it, the finalists, and the last sample.
 
-    A warm start and restarts join only in the last stage. All before is then as it would be without
-    them, so that they cannot make the result worse.
+    A warm start and restarts join only at the end. All before is then as it would be without them,
+    so that they cannot make the result worse.
     """
     whole, training = training, _balanced(search, training)
     X, plan = training.rows.X, stages(training.rows.size, refined)
-    entrants, covariance = [], first.covariance
+    field = [Estimate(entrants.first())]
     for number, (size, block_size) in enumerate(plan, 1):
-        last, name = number == len(plan), f"stage {number}"
-        sample = Sample.cut(covariance, X, size, block_size, search.rng)
+        slack = LAST_SLACK if number == len(plan) and not refined else SLACK
+        sample = Sample.cut(field[0].candidate.covariance, X, size, block_size, search.rng)
         if number == 1:
-            entrants = starts(search, training, sample, first)
-        elif number == 2 and size > plan[0][0]:
-            entrants += finer(search, training, sample, entrants[0])
-        problem, slack = (
-            sample.problem(search, training, first),
-            LAST if last and not refined else SLACK,
-        )
-        entrants = heat(search, name, problem, entrants, slack)
+            field = starts(search, training, sample, field[0].candidate)
+        elif number == 2:
+            field = [
+                replace(e, candidate=entrants.grown(e.candidate), information=None) for e in field
+            ]
+            field += finer(search, training, sample, field[0]) if size > plan[0][0] else []
+        problem = sample.problem(search, training, field[0].candidate)
+        field = heat(search, f"stage {number}", problem, field, slack)
         if training.reading.sites:
-            training, entrants = _with_parameters(search, training, problem, entrants, slack)
-        elif adapts(training) and not search.interrupted and (number == 1 or not last):
-            training, entrants[0] = _with_warp(search, training, sample, entrants[0])
-            if number >= len(plan) - 1:
-                training, entrants[0] = _with_noise(search, training, sample, entrants[0])
-            if last:
-                problem = sample.problem(search, training, first)
-                entrants = heat(search, name, problem, entrants, slack)
-        covariance = entrants[0].candidate.covariance
+            training, field = _with_parameters(search, training, problem, field, slack)
+        elif adapts(training) and not search.interrupted and number < len(plan):
+            training, field[0] = _with_warp(search, training, sample, field[0])
+            if number == len(plan) - 1:
+                training, field[0] = _with_noise(search, training, sample, field[0])
 
-    if (bad := _badly_explained(search, training, sample, entrants[0])) is not None:
+    if (bad := _badly_explained(search, training, sample, field[0])) is not None:
         if np.ndim(training.trust):
-            outliers = np.isin(np.arange(len(training.data)), training.members(bad.index)[0])
-            training = replace(training, trust=np.where(outliers, 1.0, training.trust))
-        problem = (sample := sample.joined(bad)).problem(search, training, first)
-        entrants += finer(search, training, sample, entrants[0])
-        entrants = heat(search, "all rows", problem, entrants, SLACK)
+            pardoned = np.isin(np.arange(len(training.data)), training.members(bad.index)[0])
+            training = replace(training, trust=np.where(pardoned, 1.0, training.trust))
+        problem = (sample := sample.joined(bad)).problem(search, training, field[0].candidate)
+        field += finer(search, training, sample, field[0])
+        field = heat(search, "all rows", problem, field, SLACK)
+    field = _with_latecomers(search, problem, field, entrants, slack, refined)
+    return training if len(X) == whole.rows.size else whole, field, sample
 
-    others = [climb(search, "restart", problem, Estimate(start), slack) for start in restarts]
-    if warm is not None:
-        others.insert(
-            0, climb(search, "warm start", problem, Estimate(warm), slack, entrants[0].value)
-        )
-        if (
-            abs(others[0].value - entrants[0].value) < 0.5
-        ):  # the same optimum, so the model stays put
-            entrants[0] = others.pop(0)
-    if not refined:
-        best = max(others, key=lambda estimate: estimate.value, default=entrants[0])
-        entrants, others = (
-            [best if best.value > entrants[0].value + CLEAR_GAIN else entrants[0]],
-            [],
-        )
-    return training if len(X) == whole.rows.size else whole, entrants + others, sample
+
+def _with_latecomers(
+    search: Search,
+    problem: Problem,
+    field: list[Estimate],
+    entrants: Entrants,
+    slack: float,
+    refined: bool,
+) -> list[Estimate]:
+    """The finalists, once a warm start and restarts have run. Without refining, there is one."""
+    leader, *others = field
+    for start in entrants.restarts(leader.candidate):
+        others.append(climb(search, "restart", problem, Estimate(start), slack))
+    if warm := entrants.warm(leader.candidate):
+        found = climb(search, "warm start", problem, Estimate(warm), slack, leader.value)
+        if abs(found.value - leader.value) < SAME_OPTIMUM:  # so that the model stays put
+            leader = found
+        else:
+            others.append(found)
+    if refined:
+        return [leader, *others]
+    best = max(others, key=lambda estimate: estimate.value, default=leader)
+    return [best if best.value > leader.value + CLEAR_GAIN else leader]
 
 
 def _balanced(search: Search, training: Training) -> Training:
@@ -184,7 +189,3 @@ def _badly_explained(
     index = np.flatnonzero(np.isin(every.labels, worst[misfit[worst] > BADLY_EXPLAINED]))
     labels = compact_blocks(leader.candidate.covariance, training.rows.X[index], BLOCK_SIZE)
     return Sample(index, labels) if len(index) else None
-
-
-SCAN = 128
-LAST = 3.0

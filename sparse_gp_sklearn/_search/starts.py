@@ -102,7 +102,17 @@ class Candidate:
             same = len(earlier.theta) == len(theta) and self.hyperprior is None
             return self.at(earlier.theta) if same else None
         weights = dict(zip(old.basis.terms, np.log(old.weights(earlier.theta)), strict=True))
-        pairs = zip(new.basis.terms, theta[new.share.slot], strict=True)
+        # A term that is new starts in proportion to its column's others, or to the amplitude.
+        moved = 2.0 * np.log(
+            new.length_scales(theta)
+            / old.length_scales(earlier.theta)
+            * old.basis.spread
+            / new.basis.spread
+        )
+        starts = theta[new.share.slot] + np.where(
+            new.basis.additive, theta[0] - earlier.theta[0], moved[new.basis.source]
+        )
+        pairs = zip(new.basis.terms, starts, strict=True)
         theta[new.share.slot] = [weights.get(term, otherwise) for term, otherwise in pairs]
         theta[:4], theta[self.hyperprior.noise] = earlier.theta[:4], earlier.theta[-1]
         return self.at(theta)

@@ -20,9 +20,8 @@ from .._prediction.placement import posterior_on
 from .._search.conditioning import condition
 from .._search.layout import Setup
 from .._search.problem import Problem, chunked
-from .._search.race import STAGES
 from .._search.residuals import Residuals
-from .._search.samples import Sample, compact_blocks
+from .._search.samples import compact_blocks
 from .._search.settings import Settings, check_block_size
 from .._search.starts import Candidate
 
@@ -114,10 +113,8 @@ def own_blocks(model: Model, batch: Training, due: int) -> HostArray:
 def misfit(model: Model, training: Training, engine: Engine) -> HostArray:
     """The mean square of each target's standardised residuals, among a model's own rows."""
     labels = model.labels if model.rows.size else own_blocks(model, training, model.block_size)
-    few = Sample(np.arange(len(labels)), labels).some(STAGES[-1], np.random.RandomState(0))
     posterior = posterior_on(engine.backend, model.posterior)
-    found = Residuals.of(engine, training, few, posterior, model.approximation)
-    return np.asarray(np.mean(found.z**2, axis=0))
+    return Residuals.of_model(engine, training, labels, posterior, model.approximation).misfit
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,0 +1,81 @@
+"""The kernels that a fit starts from: the user's or the default, a warm start, and restarts."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from sklearn.gaussian_process.kernels import Kernel
+
+from .._covariance import Covariance, compile_kernel
+from .._covariance.basis import Column
+from .._data.columns import Kind
+from .._data.training import Training
+from .._likelihood.gaussian import Gaussian
+from .design import default_kernel, describe, with_pieces, without_curves
+from .hyperprior import Hyperprior
+from .settings import Settings
+from .starts import NOISE_SHARE, Candidate, Scales, proportioned, random_start, typical
+
+
+@dataclass(frozen=True, eq=False)
+class Entrants:
+    """They follow from the settings and the rows."""
+
+    settings: Settings
+    kinds: Sequence[Kind]
+    training: Training
+    scales: Scales
+    seed: int
+    #: The kernel of the fit that a warm start follows.
+    earlier: Covariance | None
+
+    @property
+    def fixed_noise(self) -> float | None:
+        """On the model's scale."""
+        likelihood, noise = self.training.reading.likelihood, self.settings.noise_variance
+        if noise is None or not isinstance(likelihood, Gaussian):
+            return None
+        return float(likelihood.variance(noise))
+
+    @cached_property
+    def _columns(self) -> list[Column]:
+        return describe(self.training.rows, self.kinds, self.settings.compact)
+
+    def _of(self, kernel: Kernel) -> Candidate:
+        if self.training.reading.sites:
+            return Candidate(kernel, compile_kernel(kernel, self.scales.spread))
+        return Candidate.build(kernel, self.scales, self.fixed_noise)
+
+    def _default(self, columns: list[Column]) -> Candidate:
+        found, scales = self._of(default_kernel(columns, self.scales.variance)), self.scales
+        found = replace(found, hyperprior=Hyperprior.of(found.covariance, self.training.rows.size))
+        return found.at(proportioned(found.covariance, scales, typical(found, scales), NOISE_SHARE))
+
+    def first(self) -> Candidate:
+        """The user's kernel as given, or the default one before it has grown.
+
+        It starts without curves, whose kinks would otherwise take over what is smooth.
+        """
+        kernel = self.settings.kernel
+        return self._default(without_curves(self._columns)) if kernel is None else self._of(kernel)
+
+    def grown(self, candidate: Candidate) -> Candidate:
+        """A default kernel with all its terms, and the values that it has found so far."""
+        if candidate.hyperprior is None or (table := candidate.covariance.table) is None:
+            return candidate
+        relevance = table.basis.spread / table.length_scales(candidate.theta)
+        whole = self._default(with_pieces(self._columns, relevance, self.training.rows.size))
+        return whole.carried_over(candidate.covariance) or whole
+
+    def warm(self, candidate: Candidate) -> Candidate | None:
+        """A kernel at the values of the earlier fit, if there is one."""
+        return self.earlier and candidate.carried_over(self.earlier)
+
+    def restarts(self, candidate: Candidate) -> list[Candidate]:
+        """A kernel at random values. They leave the search's own draws as they are."""
+        rng, settings = np.random.RandomState(self.seed + 1), self.settings
+        count = 0 if settings.optimizer is None else settings.n_restarts_optimizer
+        return [random_start(candidate, self.scales, rng) for _ in range(count)]
