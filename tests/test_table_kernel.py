@@ -22,6 +22,7 @@ COLUMNS = {
     "plain": {"unit": (0.3, 1.5)},
     "curved": {"unit": (0.0, 0.9), "line": LINE, "knots": (-1.2, -0.1, 0.3, 1.4), "rank": True},
     "gapped": {"unit": (0.1, 1.1), "line": LINE, "knots": (-1.0, 0.2, 0.9), "gaps": True},
+    "pieced": {"unit": (0.2, 0.8), "knots": (-0.9, 0.1, 0.6, 1.2), "pieces": True},
     "lined": {"unit": (-0.2, 2.0), "line": LINE},
     "date": {
         "unit": (11000.0, 400.0),
@@ -79,6 +80,10 @@ def features(column, term, x):
         own = [np.clip(z, *column["line"][:2]) * column["line"][2]]
     elif term.kind == "rank":
         own = [math.sqrt(12) * np.interp(z, knots, np.linspace(0, 1, len(knots)))]
+    elif term.kind == "piece":
+        j = int(term.period)
+        inside = np.clip(z, knots[j] if j else None, knots[j + 1] if j < pieces - 1 else np.inf)
+        own = [math.sqrt(6 / pieces) * inside / (knots[j + 1] - knots[j])]
     elif term.kind == "curve":
         risen = [np.interp(z, knots[j : j + 2], [0, 1]) for j in range(pieces)]
         own = math.sqrt(6 / pieces) * (risen - (np.arange(pieces)[::-1] + 0.5) / pieces)

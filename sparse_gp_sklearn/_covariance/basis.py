@@ -119,9 +119,7 @@ class Basis:
                 add("level", few, False, self.levels[few] + 1),
                 add_parts("cycle", [cycle[:2] for cycle in cycles], False, 2),
                 add("mean", having("means"), False),
-                add_parts(
-                    "piece", [(self._ramp_column[i], i - first) for i, first in self._pieces], False
-                ),
+                add_parts("piece", self._pieces, False),
             ]
         )
         #: The terms that add to the distance where the first codes differ.
@@ -149,23 +147,27 @@ class Basis:
     def _build_ramps(self, lined: list[int], curved: list[int], ranked: list[int]) -> None:
         """A ramp is ``(clip(z, low, high) − middle) × gain``. Each term has a variance near one."""
         ramps = [(c, *self.columns[c]["line"], 0.0) for c in lined]
-        self._ranks = []
+        ranks, pieces = [], []
+        #: The column and the number of each piece. Their ramps follow those of the effects.
         self._pieces: list[tuple[int, int]] = []
         for c in curved:
             knots = np.array(self.columns[c]["knots"])
             count, widths = len(knots) - 1, np.diff(knots)
             middles = knots[1:] - widths * (np.arange(count) + 0.5) / count
-            if self.columns[c].get("pieces"):
-                self._pieces += [(len(ramps) + i, len(ramps)) for i in range(count)]
-            if c in ranked:
-                self._ranks.append(slice(len(ramps), len(ramps) + count))
             gains = math.sqrt(6.0 / count) / widths
+            if c in ranked:
+                ranks.append(slice(len(ramps), len(ramps) + count))
             ramps.extend(zip([c] * count, knots[:-1], knots[1:], gains, middles, strict=True))
-        table = np.reshape(ramps, (-1, 5)).T
+            if self.columns[c].get("pieces"):
+                # The outer ones never end, so that a row beyond the data is far from all others.
+                edges = [-np.inf, *knots[1:-1], np.inf]
+                pieces.extend(zip([c] * count, edges[:-1], edges[1:], gains, middles, strict=True))
+                self._pieces += [(c, number) for number in range(count)]
+        table, self._n_effects = np.reshape(ramps + pieces, (-1, 5)).T, len(ramps)
         self._ramp_column = table[0].astype(int)
         self._low, self._high, self._gain, self._middle = table[1:, :, None].copy()
         self._to_ranks = np.zeros((len(ranked), len(ramps)))
-        for rank, span in enumerate(self._ranks):
+        for rank, span in enumerate(ranks):
             self._to_ranks[rank, span] = math.sqrt(2.0 / (span.stop - span.start))
 
     def _build_waves(self, cycles: list[tuple[int, float, int]]) -> None:
@@ -205,10 +207,10 @@ class Basis:
         angles = np.clip(x[self._wave_column], -_FAR, _FAR) * self._rate + self._phase
         heights = self._height * ~gaps[self._wave_column]
         waves, marks = np.sin(angles) * heights, gaps[self._gapped]
-        pieces = [i for i, _ in self._pieces]
+        ramps, pieces = ramps[: self._n_effects], ramps[self._n_effects :]
         means = [table.take(known[c, None].astype(int), mode="clip") for c, table in self._means]
         coordinates = [z[self._numbers], self._to_ranks @ ramps, marks, slots * 0.5**0.5]
-        coordinates += [waves[self._circles], *means, ramps[pieces]]
+        coordinates += [waves[self._circles], *means, pieces]
         effects = (
             [z[:0]] if only_distance else [ramps, marks, slots, waves, np.ones((1, x.shape[1]))]
         )
@@ -230,9 +232,10 @@ class Basis:
             # On a knot, the average of the slopes on both sides.
             under = z[self._ramp_column]
             of_ramps = 0.5 * (np.sign(under - self._low) + np.sign(self._high - under)) * self._gain
+            of_ramps, of_pieces = np.split(of_ramps, [self._n_effects])
             of_waves = np.cos(angles) * heights * self._rate * self.spread[self._wave_column, None]
             of_coordinates = {0: 1.0, 1: self._to_ranks @ of_ramps, 4: of_waves[self._circles]}
-            of_coordinates[len(coordinates) - 1] = of_ramps[pieces]
+            of_coordinates[len(coordinates) - 1] = of_pieces
             of_effects = {0: of_ramps, 3: of_waves}
         return Expanded(
             side(coordinates, self._coordinate_terms, of_coordinates),

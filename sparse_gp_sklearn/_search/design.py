@@ -81,6 +81,12 @@ def _cycles(days: HostArray) -> Column:
     return {"cycles": tuple(cycle for cycle in harmonics if cycle[1])}
 
 
+def _continued(knots: tuple[float, ...]) -> Column:
+    """Further knots after the last date, over which a forecast's trend may drift as it has before."""
+    width = (knots[-1] - knots[0]) / (len(knots) - 1) if knots else 0.0
+    return {"knots": knots and (*knots, *(knots[-1] + width * n for n in (1, 2, 4))), "rank": False}
+
+
 def _category(codes: HostArray, scores: HostArray | None, size: float) -> Column:
     counts = np.bincount(codes)
     present = np.count_nonzero(counts)
@@ -114,7 +120,7 @@ def describe(rows: Rows, kinds: Sequence[Kind], low_rank: bool) -> list[Column]:
             if column and not column["gaps"]:
                 column["gaps"] = bool((values == GAP).any())
             if kind is Kind.DATE and "line" in column:
-                column |= _cycles(values)
+                column |= _cycles(values) | _continued(column.get("knots", ()))
         columns.append(column)
     return columns
 

@@ -26,7 +26,7 @@ _NOISE_PRICE = 1.5
 #: Curves start this much lower. Their kinks would otherwise take over what is smooth.
 HELD_BACK = 3.0
 ROUGH_BACK = 3.0
-PIECE_BACK = 2.0
+PIECE_BACK = 0.5
 #: The share of the variance that each kind of effect is expected to hold.
 _EFFECT_SHARE = 0.05
 
