@@ -31,7 +31,9 @@ ROWS_A_MEAN, _CLEAR_MEANS = 20, 4.0
 ROWS_A_SITE, _IRREGULAR = 10, 5
 #: The pieces of curves are coordinates in the columns that matter most: this many at most, and one
 #: for every so many rows.
-PIECED_COLUMNS, _ROWS_FOR_PIECES = 16, 200
+PIECED_COLUMNS, _ROWS_FOR_PIECES = 16, 256
+#: A term is idle below this share of the noise, and all pieces below this share of the values.
+IDLE, MINOR = 0.005, 0.25
 #: A category with this many levels for each row is an identifier.
 _IDENTIFIER = 0.95
 #: The cycles of a date, in days, with the most harmonics of each.
@@ -84,7 +86,10 @@ def _cycles(days: HostArray) -> Column:
 def _continued(knots: tuple[float, ...]) -> Column:
     """Further knots after the last date, over which a forecast's trend may drift as it has before."""
     width = (knots[-1] - knots[0]) / (len(knots) - 1) if knots else 0.0
-    return {"knots": knots and (*knots, *(knots[-1] + width * n for n in (1, 2, 4))), "rank": False}
+    return {
+        "knots": knots and (*knots[:-1], *(knots[-1] + width * n for n in (1, 2, 4))),
+        "rank": False,
+    }
 
 
 def _category(codes: HostArray, scores: HostArray | None, size: float) -> Column:
@@ -130,12 +135,35 @@ def without_curves(columns: Sequence[Column]) -> list[Column]:
     return [column if column.get("rank") else column | {"knots": ()} for column in columns]
 
 
-def with_pieces(columns: Sequence[Column], relevance: HostArray, n_rows: int) -> list[Column]:
+def with_pieces(columns: Sequence[Column], relevance: HostArray, n_rows: float) -> list[Column]:
     """The same columns, of which the most relevant have their pieces as coordinates."""
     curved = [c for c in np.argsort(-relevance, kind="stable").tolist() if columns[c].get("knots")]
-    chosen = curved[: min(PIECED_COLUMNS, n_rows // _ROWS_FOR_PIECES)]
+    chosen = curved[: min(PIECED_COLUMNS, int(n_rows / _ROWS_FOR_PIECES))]
     return [
         column | {"pieces": True} if c in chosen else column for c, column in enumerate(columns)
+    ]
+
+
+def without_idle(basis: Basis, weights: HostArray, noise: float) -> list[Column]:
+    """The columns, less the pieces and curves that are idle beside the others and the noise."""
+
+    def total(kind: str) -> HostArray:
+        return np.bincount(
+            basis.source + 1,
+            weights * [t.kind == kind for t in basis.terms],
+            len(basis.columns) + 1,
+        )[1:]
+
+    pieces, values = total("piece"), total("value") + total("rank")
+    pieced = (pieces > IDLE * min(noise, 1.0)) & (pieces.sum() > MINOR * values.sum())
+    curved = (
+        pieced
+        | (total("curve") > IDLE * noise)
+        | [bool(c.get("rank")) or "cycles" in c for c in basis.columns]
+    )
+    return [
+        column | {"pieces": bool(has_pieces), "knots": column.get("knots", ()) if has_curve else ()}
+        for column, has_pieces, has_curve in zip(basis.columns, pieced, curved, strict=True)
     ]
 
 

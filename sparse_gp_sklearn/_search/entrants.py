@@ -14,10 +14,13 @@ from .._covariance.basis import Column
 from .._data.columns import Kind
 from .._data.training import Training
 from .._likelihood.gaussian import Gaussian
-from .design import default_kernel, describe, with_pieces, without_curves
-from .hyperprior import Hyperprior
+from .design import default_kernel, describe, with_pieces, without_curves, without_idle
+from .hyperprior import ROUGHNESS, Hyperprior
 from .settings import Settings
 from .starts import NOISE_SHARE, Candidate, Scales, proportioned, random_start, typical
+
+#: The log variances with which the profiles start, beside the noise's, roughest first.
+_ROUGH_START = np.array([-3.0, -2.0, -1.0])
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,10 +60,27 @@ class Entrants:
     def first(self) -> Candidate:
         """The user's kernel as given, or the default one before it has grown.
 
-        It starts without curves, whose kinks would otherwise take over what is smooth.
+        It starts as an RBF with no curves. Rough profiles and kinks can imitate a smooth function,
+        and a search that lets them do so early never finds the smooth one.
         """
+        if self.settings.kernel is not None:
+            return self._of(self.settings.kernel)
+        first = self._default(without_curves(self._columns))
+        bounds = first.covariance.bounds.copy()
+        bounds[ROUGHNESS, 1] = bounds[ROUGHNESS, 0]
+        held = replace(first, covariance=replace(first.covariance, bounds=bounds))
+        return held.at(first.theta)
+
+    def whole(self) -> Candidate:
+        """The kernel for a fit that has no race."""
         kernel = self.settings.kernel
-        return self._default(without_curves(self._columns)) if kernel is None else self._of(kernel)
+        return self._default(self._columns) if kernel is None else self._of(kernel)
+
+    def roughened(self, candidate: Candidate) -> Candidate:
+        """The first default kernel, with rough profiles that are free and as weak as its noise."""
+        free, theta = self._default(without_curves(self._columns)), candidate.theta.copy()
+        theta[ROUGHNESS] = min(np.log(self._noise(candidate)) - theta[0], 0.0) + _ROUGH_START
+        return free.at(theta)
 
     def grown(self, candidate: Candidate) -> Candidate:
         """A default kernel with all its terms, and the values that it has found so far."""
@@ -69,6 +89,19 @@ class Entrants:
         relevance = table.basis.spread / table.length_scales(candidate.theta)
         whole = self._default(with_pieces(self._columns, relevance, self.training.rows.size))
         return whole.carried_over(candidate.covariance) or whole
+
+    def pruned(self, candidate: Candidate) -> Candidate:
+        """A default kernel without the curves and pieces that have come to nothing."""
+        if candidate.hyperprior is None or (table := candidate.covariance.table) is None:
+            return candidate
+        noise = self._noise(candidate) / np.exp(candidate.theta[0])
+        columns = without_idle(table.basis, table.weights(candidate.theta), noise)
+        return self._default(columns).carried_over(candidate.covariance) or candidate
+
+    def _noise(self, candidate: Candidate) -> float:
+        """Sites have about a unit of noise."""
+        white = candidate.covariance.noise(self.scales.probe)[0].mean()
+        return max(float(white), 1e-300) + bool(self.training.reading.sites)
 
     def warm(self, candidate: Candidate) -> Candidate | None:
         """A kernel at the values of the earlier fit, if there is one."""

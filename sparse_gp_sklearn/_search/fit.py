@@ -71,7 +71,7 @@ def fit_model(
         training, finalists, sample = race(search, searched_on, entrants, refined)
         training = training.weighted()
     else:
-        first = entrants.grown(first) if before else first
+        first = entrants.whole()
         finalists = list(map(Estimate, [entrants.warm(first) or first, *entrants.restarts(first)]))
 
     rows, reading = training.rows, training.reading

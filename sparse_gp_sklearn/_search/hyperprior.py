@@ -15,6 +15,8 @@ from .._covariance import Covariance, Role
 from .._execution.backend import HostArray
 from .optimisers import Point
 
+#: Where theta holds the odds of the profiles.
+ROUGHNESS = slice(1, 4)
 #: The t's scale at one row a column, its growth with their number, and its range.
 TIE, _TIE_GROWTH, _TIE_RANGE = 0.5, 0.4, (0.5, 2.0)
 #: In nats: the price of a log weight that lies e times as far out.
@@ -25,7 +27,6 @@ _WIDTH = 3.0
 _NOISE_PRICE = 1.5
 #: Curves start this much lower. Their kinks would otherwise take over what is smooth.
 HELD_BACK = 3.0
-ROUGH_BACK = 3.0
 PIECE_BACK = 0.5
 #: The share of the variance that each kind of effect is expected to hold.
 _EFFECT_SHARE = 0.05
@@ -51,7 +52,7 @@ class Hyperprior:
     tie: float
 
     @classmethod
-    def of(cls, covariance: Covariance, n_rows: int) -> Hyperprior:
+    def of(cls, covariance: Covariance, n_rows: float) -> Hyperprior:
         """For a default kernel at its first values."""
         assert covariance.table is not None
         basis, first = covariance.table.basis, covariance.table.share.slot
@@ -62,10 +63,9 @@ class Hyperprior:
             kind = "value" if term.kind == "level" and not term.additive else term.kind
             places.setdefault((kind, term.additive), []).append(place)
         centre, n_columns = covariance.theta.copy(), max(len(set(basis.source)) - 1, 1)
-        centre[1 : first.start] = [-3.0, -1.0, 0.0]
+        centre[ROUGHNESS] = [-3.0, -1.0, 0.0]
         centre[first] = np.log(np.where(basis.additive, _EFFECT_SHARE, 1.0) / n_columns)
         start = centre.copy()
-        start[1 : first.start] -= ROUGH_BACK
         start[places.get(("curve", True), [])] -= HELD_BACK
         start[places.get(("piece", False), [])] -= PIECE_BACK
         tie = float(np.clip(TIE * (n_rows / n_columns) ** _TIE_GROWTH, *_TIE_RANGE))

@@ -13,7 +13,16 @@ from .._neighbors import NeighborIndex
 from .optimisers import Outcome, Status, trust_region
 from .problem import Problem, Search
 from .samples import Sample
-from .starts import NOISE_SHARE, Candidate, clustered, lengthened, periodic, proportioned, typical
+from .starts import (
+    NOISE_SHARE,
+    Candidate,
+    clustered,
+    inner_bounds,
+    lengthened,
+    periodic,
+    proportioned,
+    typical,
+)
 
 #: Larger blocks tell more for each row, but not for each second.
 BLOCK_SIZE = 256
@@ -127,7 +136,10 @@ def climb(
     stopping = search.stopping(stage, problem.size, slack, rival)
     H = None if start.information is None else start.information * problem.size
     return start.after(
-        trust_region(problem, start.candidate.theta, problem.bounds, stopping, H), problem.size
+        trust_region(
+            problem, start.candidate.theta, inner_bounds(start.candidate.covariance), stopping, H
+        ),
+        problem.size,
     )
 
 

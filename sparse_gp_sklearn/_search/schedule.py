@@ -61,8 +61,15 @@ def race(
                 replace(e, candidate=entrants.grown(e.candidate), information=None) for e in field
             ]
             field += finer(search, training, sample, field[0]) if size > plan[0][0] else []
+        else:
+            field = [
+                replace(e, candidate=entrants.pruned(e.candidate), information=None) for e in field
+            ]
         problem = sample.problem(search, training, field[0].candidate)
         field = heat(search, f"stage {number}", problem, field, slack)
+        if number == 1 and field[0].candidate.hyperprior:
+            field = [replace(field[0], candidate=entrants.roughened(field[0].candidate))]
+            field = heat(search, "roughness", problem, field, slack)
         if training.reading.sites:
             training, field = _with_parameters(search, training, problem, field, slack)
         elif adapts(training) and not search.interrupted and number < len(plan):

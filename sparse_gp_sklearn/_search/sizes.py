@@ -6,6 +6,7 @@ import numpy as np
 
 from .._execution.backend import HostArray
 from .._execution.chunks import Engine, Rows
+from .._greedy import greedy_rows
 from .._inference.posterior import Posterior
 from .._model.parts import Parts, Selection
 from .._neighbors import NeighborIndex
@@ -14,9 +15,9 @@ from ..selection import GreedyVarianceSelector
 
 #: Pseudo-points are enough once the variance that they leave is this share of noise / √rows.
 _NEGLIGIBLE = 0.1
-#: Neighbours double from the fewest, while that gains this many nats for each prediction.
+#: Neighbours double from the fewest, while each new one gains a prediction this many nats.
 _FEWEST_NEIGHBORS = 32
-_WORTH_DOUBLING = 0.008
+WORTH_A_NEIGHBOR = 2e-4
 #: Training rows that stand in for queries. The gain varies little between them.
 _PROBES = 48
 
@@ -32,8 +33,13 @@ def select_automatically(
     variance = covariance.variance(some.X)[0].max()
     noise = np.mean(covariance.noise(some.X)[0] + some.noise) + has_sites
     tol = _NEGLIGIBLE * noise / max(variance * np.sqrt(rows.size), 1e-300)
-    greedy = parts.select(GreedyVarianceSelector(tol=float(np.clip(tol, 1e-9, 1e-3))), most)
-    if len(greedy.Z) == most:
+    tol = float(np.clip(tol, 1e-9, 1e-3))
+    # If a quarter of the points leave much of a few rows unexplained, all of them will too.
+    few = rows.X[:: -(-rows.size // (2 * most))]
+    hopeless = (
+        len(greedy_rows(covariance, few, most // 4 + 1, tol**0.25)) > most // 4 >= _FEWEST_NEIGHBORS
+    )
+    if hopeless or len((greedy := parts.select(GreedyVarianceSelector(tol=tol), most)).Z) == most:
         return parts.select("kmeans", most)
     return greedy if may_stop_early else parts.select("greedy", most)
 
@@ -61,7 +67,7 @@ def enough_neighbors(engine: Engine, posterior: Posterior, rows: Rows, most: int
     while k < most:
         more = min(2 * k, most)
         following = mean_log_std(more)
-        if current - following < _WORTH_DOUBLING * np.log2(more / k):
+        if current - following < WORTH_A_NEIGHBOR * (more - k):
             break
         k, current = more, following
     return k
