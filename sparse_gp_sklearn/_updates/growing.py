@@ -65,11 +65,19 @@ def _gross(model: Model, y: HostArray) -> HostArray:
     return np.asarray(far & (far.mean() <= 0.5 or not _are_many(y[far])))
 
 
-def _turns_negative(model: Model, y: HostArray) -> bool:
+def _lifted(model: Model, y: HostArray) -> Gaussian | None:
+    """The likelihood without the bounds that these targets cross, if they cross any."""
     likelihood = model.reading.likelihood
-    if not (isinstance(likelihood, Gaussian) and likelihood.never_negative):
-        return False
-    return bool((y[likelihood.keeps(y) & ~_gross(model, y)] < 0).any())
+    if not isinstance(likelihood, Gaussian):
+        return None
+    y = y[likelihood.keeps(y) & ~_gross(model, y)]
+    least, most, (low, high) = y.min(initial=np.inf), y.max(initial=-np.inf), likelihood.ends
+    if likelihood.support[0] <= least and most <= high:
+        return None
+    ends = -np.inf if least < low else low, np.inf if most > high else high
+    return replace(
+        likelihood, ends=ends, never_negative=likelihood.never_negative and bool(least >= 0)
+    )
 
 
 def is_surprised(model: Model, data: Observations, batch: Observations) -> bool:
@@ -91,7 +99,7 @@ def is_surprised(model: Model, data: Observations, batch: Observations) -> bool:
         far, n = far_out(model, data.y), model.history.n_searched
         if _are_many(data.y[n:][far[n:]]) and far[n:].sum() >= far[:n].sum():
             return True
-    return _turns_negative(model, batch.y)
+    return _lifted(model, batch.y) is not None
 
 
 def is_due(model: Model, n_rows: int) -> bool:
@@ -128,8 +136,8 @@ def absorbed(
 ) -> Model:
     """The model with a merged batch, and with ``data`` as all its observations."""
     model, reading = model.with_history(data=data), model.reading
-    if isinstance(reading.likelihood, Gaussian) and _turns_negative(model, batch.y):
-        reading = reading._replace(likelihood=replace(reading.likelihood, never_negative=False))
+    if lifted := _lifted(model, batch.y):
+        reading = reading._replace(likelihood=lifted)
         model = replace(model, reading=reading)
     training = reading.of(batch.take(~_gross(model, batch.y)).renumbered())
     return Update(model, training, settings, engine).run() if len(training.data) else model
@@ -146,7 +154,7 @@ def resumed(model: Model, source: Source, settings: Settings, engine: Engine) ->
     if data.noise.any() and not model.takes_noise:
         return None
     if (kept := history.data) is None:
-        if _turns_negative(model, data.y):
+        if _lifted(model, data.y):
             return None
         model = Conditioner(settings, engine, keeps_points=True).on(model, training_of(model, data))
     else:

@@ -76,7 +76,9 @@ def _gaussian(model: Model, given: Training, engine: Engine) -> _Moments:
         foreign &= places(model.history.data, data) < 0
     if np.any(foreign | (index < 0)):
         raise ValueError(_FOREIGN)
-    return _without(model, rows, labels, index, each._replace(weight=taken), engine)
+    mean, variance = _without(model, rows, labels, index, each._replace(weight=taken), engine)
+    likelihood: Gaussian = model.reading.likelihood
+    return likelihood.left_out(each.X, each.y, taken, mean), variance
 
 
 def _with_sites(model: Model, sites: Likelihood, given: Training, engine: Engine) -> _Moments:
