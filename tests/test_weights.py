@@ -177,7 +177,19 @@ def test_counts_of_successes_and_failures_give_their_frequencies(deaths):
 def test_labels_that_follow_a_rule_on_a_grid_are_believed():
     X = np.random.default_rng(0).integers(2, size=(1000, 2))
     model = SparseGPClassifier(random_state=0).fit(X, X[:, 0] ^ X[:, 1])
-    assert_allclose(model.predict_proba(X)[:, 1], X[:, 0] ^ X[:, 1], atol=0.1)
+    assert_allclose(model.predict_proba(X)[:, 1], X[:, 0] ^ X[:, 1], atol=0.002)
+
+
+@pytest.mark.parametrize("exposure", [0.0013, 1 / 1024, 1.37, 300.0])
+def test_a_poisson_rate_with_its_exposure_is_the_model_of_the_counts(exposure):
+    rng, kernel = np.random.default_rng(0), KERNELS["ard"].k1
+    X = surface(60)[0]
+    counts = rng.poisson(20 * np.exp(truth(X)))
+    model = SparseGPRegressor(kernel, likelihood="poisson", optimizer=None, tol=1e-10)
+    expected = model.fit(X, counts).predict(QUERIES, return_std=True, include_noise=False)
+    model.fit(X, counts / exposure, np.full(60, exposure))
+    found = model.predict(QUERIES, return_std=True, include_noise=False)
+    assert_allclose(np.multiply(found, exposure), expected, rtol=1e-3)
 
 
 def test_ensembles_that_reweight_rows_are_as_good_as_one_model():

@@ -46,6 +46,12 @@ def _ties_are_chance(counts: HostArray, starts: HostArray, mixed: HostArray) -> 
     return not (all_large and np.mean(~mixed) > _UNANIMOUS)
 
 
+def are_exposures(data: Observations) -> bool:
+    """Whether targets that should be counts are rates, which their weights turn into counts."""
+    y, weight = data.y[:, 0], data.weight
+    return not are_whole(y) or (not are_whole(weight) and are_whole(y * weight))
+
+
 class Counting(NamedTuple):
     """It is read from merged observations, so that a weight of k means the same as k copies."""
 

@@ -11,8 +11,9 @@ import numpy as np
 from .._execution.backend import HostArray
 from .._execution.chunks import Rows
 from .._likelihood.base import Likelihood
+from .._likelihood.counts import Poisson
 from .._likelihood.gaussian import Gaussian
-from .counting import Counting
+from .counting import Counting, are_exposures
 from .rows import Observations, pool, typical_weight
 
 #: Targets are discrete if they take at most this many values for each observation.
@@ -76,7 +77,9 @@ class Training:
     @classmethod
     def start(cls, data: Observations, likelihood: Gaussian | Likelihood) -> Training:
         """Measure the weights and the targets."""
-        if isinstance(likelihood, Likelihood):
+        if isinstance(likelihood, Poisson) and are_exposures(data):
+            counting = Counting(unit=1.0, counts=False)
+        elif isinstance(likelihood, Likelihood):
             counting = Counting.of(data, likelihood.discrete, gaussian=False)
         else:
             discrete = len(np.unique(data.y[:, 0])) <= _DISCRETE * len(data)
