@@ -12,7 +12,7 @@ from typing import Any, Self
 
 import joblib
 from sklearn.base import BaseEstimator
-from sklearn.gaussian_process.kernels import CompoundKernel, Kernel
+from sklearn.gaussian_process.kernels import Kernel
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
@@ -110,7 +110,7 @@ class SparseGP(ProgressMixin, BaseEstimator, ABC):
         self._models = models
         self._importances: list[HostArray] = []
         kernels, first = [model.kernel for model in models], models[0]
-        self.kernel_: Kernel = CompoundKernel(kernels) if len(kernels) > 1 else kernels[0]
+        self.kernel_: Kernel = stored.Kernels(kernels) if len(kernels) > 1 else kernels[0]
         self.inducing_points_ = per_model([self._schema.decode(m.selection.Z) for m in models])
         self.n_inducing_ = per_model([len(model.selection.Z) for model in models])
         self.selector_ = per_model([model.selection.selector for model in models])

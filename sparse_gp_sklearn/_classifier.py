@@ -19,6 +19,8 @@ from sklearn.utils.validation import check_is_fitted
 from ._base import SparseGP
 from ._calls import per_target
 from ._data.classes import against_rest, class_factors, class_totals, joined_totals, read_codes
+from ._data.counting import Counting
+from ._data.rows import Observations
 from ._execution.backend import HostArray
 from ._execution.chunks import Engine
 from ._fitter import Fitter
@@ -26,8 +28,12 @@ from ._inputs import is_dask, predict_beside
 from ._likelihood.probit import Probit
 from ._model.model import Model
 from ._search.fit import Fitted
-from ._search.settings import Settings
+from ._search.settings import INDUCING, Settings
 from ._sources import Arguments
+from ._validation import is_auto
+
+#: So many equal labels make the other one less likely than a single EP site can say.
+_MANY_REPEATS = 16
 
 
 class SparseGPClassifier(ClassifierMixin, SparseGP):
@@ -39,7 +45,9 @@ class SparseGPClassifier(ClassifierMixin, SparseGP):
     The ``"auto"`` values choose between two regimes. The *local* one, the default, is the most
     accurate: it predicts from each query's nearest rows, and is plain EP on up to 1,000 rows. The
     *compact* one (``block_size=1``, ``prediction="inducing"``, a ``power`` under 1 or a Dask
-    collection) keeps no rows, and is smooth and very fast to query.
+    collection) keeps no rows, and is smooth and very fast to query. Setting ``n_inducing``,
+    ``selector`` or ``optimize_inducing=True`` chooses it too, unless you also set ``block_size``,
+    ``partitioner``, ``prediction`` or ``n_neighbors``.
 
     Parameters
     ----------
@@ -64,7 +72,7 @@ class SparseGPClassifier(ClassifierMixin, SparseGP):
         estimator that sets ``labels_``.
     power : float in [0, 1] or "auto", default="auto"
         The Power EP power: 0 is variational inference, and 1 is EP. ``"auto"`` is 1 in the local
-        regime and 0.5 in the compact one.
+        regime and 0.5 in the compact one, but 0 for a few rows that each repeat one label often.
     prediction : {"auto", "inducing", "block", "neighbors"}, default="auto"
         What a prediction uses besides the pseudo-points: nothing, the rows of the query's block,
         or its nearest rows.
@@ -216,7 +224,12 @@ class SparseGPClassifier(ClassifierMixin, SparseGP):
     def _settings(self) -> Settings:
         # A kernel of the user's own is the whole prior.
         probit = Probit() if self.kernel is None else Probit().without_offset()
-        return Settings.of(self, likelihood=probit)
+        settings = Settings.of(self, likelihood=probit)
+        chosen = not (is_auto(self.n_inducing) and is_auto(self.selector))
+        moved = not is_auto(self.optimize_inducing) and self.optimize_inducing
+        # Pseudo-points would have little or no effect on a local model of few rows.
+        asks_compact = (chosen or moved) and _leaves_the_regime_open(settings)
+        return replace(settings, block_size=1) if asks_compact else settings
 
     def _start_key(self) -> tuple[Any, ...]:
         return *super()._start_key(), self.classes_.tolist()
@@ -226,6 +239,7 @@ class SparseGPClassifier(ClassifierMixin, SparseGP):
         factors = class_factors(self.class_weight, labels, totals)
         self.classes_, self._class_factors = labels[factors > 0], factors[factors > 0]
         source = arguments.read(partial(read_codes, self.classes_), fitter.seed)
+        fitter.settings = _suited_to_repeats(fitter.settings, source.data)
         codes = range(len(self.classes_)) if len(self.classes_) > 2 else [1]
         views = [partial(source.seen, partial(against_rest, code)) for code in codes]
         return fitter.fit_each(list(zip_longest(views, self._earlier(fitter))))
@@ -347,6 +361,28 @@ class SparseGPClassifier(ClassifierMixin, SparseGP):
         """
         labels, given = predict_beside(self, X, y=y, sample_weight=sample_weight)
         return float(accuracy_score(given["y"], labels, sample_weight=given["sample_weight"]))
+
+
+def _leaves_the_regime_open(settings: Settings) -> bool:
+    local = settings.asked_block_size, settings.prediction, settings.n_neighbors
+    return all(map(is_auto, local)) and settings.cuts_by_tree
+
+
+def _suited_to_repeats(settings: Settings, data: Observations) -> Settings:
+    """Variational inference for a small table in which most rows have one label many times.
+
+    Such a row has one site, whose EP match is too wide: it leaves the other label about 5%.
+    """
+    if not (is_auto(settings.power) and _leaves_the_regime_open(settings)):
+        return settings
+    if len(data.starts) > INDUCING:
+        return settings
+    unit, counts = Counting.of(data, discrete=True, gaussian=False)
+    unanimous = np.diff(data.starts, append=len(data)) == 1
+    if not counts or np.mean(unanimous & (data.weight[data.starts] >= _MANY_REPEATS * unit)) < 0.5:
+        return settings
+    moves = not is_auto(settings.optimize_inducing) and settings.optimize_inducing
+    return replace(settings, power=0.0, optimize_inducing=moves)
 
 
 def _latent(models: list[Model], X: HostArray, engine: Engine) -> HostArray:

@@ -14,7 +14,7 @@ from scipy.stats import norm
 from sklearn.base import BaseEstimator, clone
 from sklearn.datasets import make_blobs
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.gaussian_process.kernels import RBF, WhiteKernel
+from sklearn.gaussian_process.kernels import RBF, CompoundKernel, WhiteKernel
 from sklearn.gaussian_process.kernels import ConstantKernel as C
 from sklearn.metrics import log_loss
 from sklearn.utils.estimator_checks import parametrize_with_checks
@@ -70,8 +70,18 @@ def test_single_rows_are_dense_power_ep(power):
     assert_allclose(model.latent_mean_and_variance(QUERIES), dense.latent(QUERIES), atol=1e-4)
 
 
-def test_small_data_is_dense_ep_whatever_the_pseudo_points():
-    model, dense = fixed(n_inducing=3).fit(X, y), DenseEP(KERNEL, X, 2 * y - 1)
+@pytest.mark.parametrize(
+    "params", [{"n_inducing": 5}, {"selector": X[:5]}, {"optimize_inducing": True}]
+)
+def test_asking_for_pseudo_points_alone_gives_the_compact_model(params):
+    model, compact = (fixed(**params, **more).fit(X, y) for more in ({}, {"block_size": 1}))
+    assert (model.prediction_, model.power_) == ("inducing", 0.5)
+    assert_array_equal(model.predict_proba(QUERIES), compact.predict_proba(QUERIES))
+
+
+@pytest.mark.parametrize("params", [{}, {"n_inducing": 3, "prediction": "block"}])
+def test_small_data_is_dense_ep(params):
+    model, dense = fixed(**params).fit(X, y), DenseEP(KERNEL, X, 2 * y - 1)
     assert (model.block_size_, model.power_) == (50, 1)
     assert_allclose(model.log_marginal_likelihood_value_, dense.energy, rtol=1e-7)
     assert_allclose(model.latent_mean_and_variance(QUERIES), dense.latent(QUERIES), atol=1e-5)
@@ -94,7 +104,7 @@ def test_neighbours_find_patches_that_pseudo_points_cannot():
     X = rng.random((2500, 2))
     y = np.sin(25 * X[:, 0]) + np.cos(25 * X[:, 1]) > rng.normal(0, 0.2, len(X))
     model = fixed(n_inducing=16).set_params(kernel=C(25.0) * RBF(0.07), tol=1e-4)
-    local = clone(model).fit(X[:2000], y[:2000])
+    local = clone(model).set_params(block_size=256).fit(X[:2000], y[:2000])
     compact = model.set_params(prediction="inducing").fit(X[:2000], y[:2000])
     assert local.prediction_ == "neighbors"
     losses = [log_loss(y[2000:], each.predict_proba(X[2000:])) for each in (local, compact)]
@@ -122,6 +132,14 @@ def test_classes_are_fitted_one_against_the_rest():
     assert [each.shape for each in model.latent_mean_and_variance(QUERIES)] == [(15, 3)] * 2
     assert model.n_inducing_ == [9, 9, 9]
     assert len(model.kernel_.kernels) == 3
+
+
+def test_several_kernels_are_readable_before_and_after_a_pickle():
+    model = fixed().fit(*BLOBS)
+    loaded = pickle.loads(stored := pickle.dumps(model))
+    assert repr(model.kernel_) == repr(loaded.kernel_) == f"CompoundKernel({[KERNEL] * 3})"
+    assert model.kernel_ == loaded.kernel_ == CompoundKernel([KERNEL] * 3)
+    assert b"_model.stored" not in stored
 
 
 def test_threads_change_nothing():
@@ -257,6 +275,7 @@ def test_a_warm_start_joins_the_search_unless_the_classes_change(capsys):
     model = default(warm_start=True, verbose=1).fit(X, y)
     expected = model.predict_proba(QUERIES)
     assert "warm start" not in capsys.readouterr().out
+    model.set_params(max_iter=500)  # with nothing changed, there would be no search
     assert_allclose(model.fit(X, y).predict_proba(QUERIES), expected, atol=0.01)
     assert "warm start" in capsys.readouterr().out
     model.fit(X, y + 1)

@@ -6,6 +6,7 @@ from dataclasses import astuple, fields
 from typing import Any
 
 import numpy as np
+from sklearn.gaussian_process.kernels import CompoundKernel
 
 from .._covariance import compile_kernel
 from .._data.columns import Schema
@@ -26,6 +27,19 @@ from .parts import Partition, Selection, Space
 FORMAT = 2
 #: The observations in a history.
 _TABLES = ("data", "judged")
+
+
+class Kernels(CompoundKernel):
+    """A ``CompoundKernel`` that shows its kernels, and is pickled as a plain one."""
+
+    def __repr__(self) -> str:
+        return f"CompoundKernel({self.kernels!r})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return CompoundKernel, (self.kernels,)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, CompoundKernel) and bool(self.kernels == other.kernels)
 
 
 def _plain(value: Any) -> dict[str, Any]:
@@ -106,6 +120,8 @@ def restore(stored: dict[str, Any]) -> dict[str, Any]:
             f"This model is stored in format {number}, and this release reads up to format "
             f"{FORMAT}. Upgrade sparse_gp_sklearn."
         )
+    if isinstance(stored["kernel_"], CompoundKernel):
+        stored["kernel_"] = Kernels(stored["kernel_"].kernels)
     shared = stored.pop("_X", None)
     models = [_from_state(state, shared) for state in stored["_models"]]
     return stored | {"_models": models, "_schema": Schema.from_state(stored["_schema"])}
