@@ -2,7 +2,7 @@
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtr
+from scipy.special import gammainc, gammaln, ndtr
 from sklearn.gaussian_process.kernels import (
     RBF,
     DotProduct,
@@ -15,6 +15,7 @@ from sklearn.gaussian_process.kernels import (
 from sklearn.gaussian_process.kernels import ConstantKernel as C
 
 from sparse_gp_sklearn.kernels import Columns, Periodic
+from sparse_gp_sklearn.likelihoods import Likelihood
 
 
 class Cauchy(RBF):
@@ -32,6 +33,28 @@ class Cauchy(RBF):
 
 class OwnWhite(WhiteKernel):
     """A user's kernel that holds noise."""
+
+
+class Gamma(Likelihood):
+    """A user's likelihood: gamma, with a log link."""
+
+    parameters = {"shape": (1.0, 0.01, 1000.0)}  # noqa: RUF012
+
+    def __init__(self, shape=None):
+        self.shape = shape
+
+    def log_density(self, y, f):
+        z = self.shape * y * np.exp(-f)
+        return self.shape * np.log(z) - z - np.log(y) - gammaln(self.shape)
+
+    def mean(self, f):
+        return np.exp(f)
+
+    def variance(self, f):
+        return np.exp(2 * f) / self.shape
+
+    def cdf(self, y, f):
+        return gammainc(self.shape, self.shape * y.clip(0) * np.exp(-f))
 
 
 WHITE = WhiteKernel(0.2)

@@ -138,11 +138,12 @@ def test_detail_that_a_thin_sample_cannot_see_is_found():
 
 
 def test_smoothness_follows_the_data():
-    """Between two known steps of a random walk, the best guess misses by √½ of a step."""
-    x, walk = np.arange(601.0)[:, None], np.cumsum(np.random.default_rng(0).standard_normal(601))
-    mean, std = SparseGPRegressor(random_state=0).fit(x[::2], walk[::2]).predict(x[1::2], True)
-    best = np.std(0.5 * (walk[:-1:2] + walk[2::2]) - walk[1::2])
-    assert np.std(mean - walk[1::2]) < 1.1 * best
+    """Between two known steps of a random walk, the best guess is their mean."""
+    x, walks = np.arange(401.0)[:, None], np.random.default_rng(0).normal(size=(4, 401)).cumsum(1)
+    models = [SparseGPRegressor(random_state=0).fit(x[::2], walk[::2]) for walk in walks]
+    mean, std = np.swapaxes([model.predict(x[1::2], return_std=True) for model in models], 0, 1)
+    best = np.std(0.5 * (walks[:, :-1:2] + walks[:, 2::2]) - walks[:, 1::2])
+    assert np.std(mean - walks[:, 1::2]) < 1.1 * best
     assert 0.7 * best < std.mean() < 1.5 * best
     check_fit(X0, F0, 2e-3, noise=0, n=200)
 

@@ -6,38 +6,14 @@ from functools import cache
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from scipy.special import gammainc, gammaln
 from sklearn.base import clone
 from sklearn.gaussian_process.kernels import RBF, ConstantKernel
 
 from sparse_gp_sklearn import SparseGPRegressor, predict_quantiles
-from sparse_gp_sklearn.likelihoods import Likelihood, NegativeBinomial, StudentT
+from sparse_gp_sklearn.likelihoods import NegativeBinomial, StudentT
 
 from .oracle import finite_differences
-from .support import surface, truth
-
-
-class Waiting(Likelihood):
-    """A user's likelihood: gamma, with a log link."""
-
-    parameters = {"shape": (1.0, 0.01, 1000.0)}  # noqa: RUF012
-
-    def __init__(self, shape=None):
-        self.shape = shape
-
-    def log_density(self, y, f):
-        z = self.shape * y * np.exp(-f)
-        return self.shape * np.log(z) - z - np.log(y) - gammaln(self.shape)
-
-    def mean(self, f):
-        return np.exp(f)
-
-    def variance(self, f):
-        return np.exp(2 * f) / self.shape
-
-    def cdf(self, y, f):
-        return gammainc(self.shape, self.shape * y.clip(0) * np.exp(-f))
-
+from .support import Gamma, surface, truth
 
 #: The parameter, and a draw with a given mean. The default likelihood has to learn a warp.
 KINDS = {
@@ -45,7 +21,7 @@ KINDS = {
     "student_t": ("student_t", lambda rng, mean: mean + 0.5 * rng.standard_t(3, len(mean))),
     "poisson": ("poisson", lambda rng, mean: rng.poisson(mean)),
     "negative_binomial": ("negative_binomial", lambda rng, m: rng.poisson(rng.gamma(4, m / 4))),
-    "own": (Waiting(), lambda rng, mean: rng.gamma(5, mean / 5)),
+    "own": (Gamma(), lambda rng, mean: rng.gamma(5, mean / 5)),
 }
 REGIMES = {
     "exact": {},
@@ -138,7 +114,7 @@ FIXED = {
     "student_t": StudentT(4.0, 0.5),
     "poisson": "poisson",
     "negative_binomial": NegativeBinomial(4.0),
-    "own": Waiting(5.0),
+    "own": Gamma(5.0),
 }
 
 

@@ -1,7 +1,6 @@
 """Tilted moments and predictive distributions, against fine grids and SciPy's distributions."""
 
 import pickle
-from typing import ClassVar
 
 import numpy as np
 import pytest
@@ -9,35 +8,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
-from scipy.special import gammainc, gammaln, logsumexp
+from scipy.special import gammaln, logsumexp
 from sklearn.base import clone
 
-from sparse_gp_sklearn.likelihoods import Likelihood, NegativeBinomial, Poisson, Probit, StudentT
+from sparse_gp_sklearn.likelihoods import NegativeBinomial, Poisson, Probit, StudentT
 
 from .oracle_ep import poisson, probit
-
-
-class Gamma(Likelihood):
-    """A user's likelihood."""
-
-    parameters: ClassVar = {"shape": (1.0, 0.01, 1000.0)}
-
-    def __init__(self, shape=None):
-        self.shape = shape
-
-    def log_density(self, y, f):
-        z = self.shape * y * np.exp(-f)
-        return self.shape * np.log(z) - z - np.log(y) - gammaln(self.shape)
-
-    def mean(self, f):
-        return np.exp(f)
-
-    def variance(self, f):
-        return np.exp(2 * f) / self.shape
-
-    def cdf(self, y, f):
-        return gammainc(self.shape, self.shape * y.clip(0) * np.exp(-f))
-
+from .support import Gamma
 
 #: Each likelihood, and y given f from SciPy.
 MODELS = {
