@@ -12,9 +12,9 @@ REGRESSORS = [
     SparseGPRegressor(),
     SparseGPRegressor(RBF(), n_inducing=4, block_size=5, n_neighbors=6, power=0.5, tol=1e-2),
     SparseGPRegressor(n_inducing=8, block_size=1, tol=1e-2),
-    SparseGPRegressor(likelihood="student_t", block_size=40, n_inducing=4, tol=1.0),
-    SparseGPRegressor(likelihood="poisson", block_size=40, n_inducing=4, tol=1.0),
-    SparseGPRegressor(likelihood="negative_binomial", block_size=40, n_inducing=4, tol=1.0),
+    SparseGPRegressor(likelihood="student_t", block_size=40, n_inducing=4, tol=0.1),
+    SparseGPRegressor(likelihood="poisson", block_size=40, n_inducing=4, tol=0.1),
+    SparseGPRegressor(likelihood="negative_binomial", block_size=40, n_inducing=4, tol=0.1),
 ]
 PARTS = [getattr(module, name)() for module in (selection, partition) for name in module.__all__]
 SMALL_PARTS = [type(part)(3) for part in PARTS]

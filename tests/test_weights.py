@@ -10,6 +10,8 @@ from sklearn.ensemble import AdaBoostClassifier, BaggingClassifier, BaggingRegre
 from sklearn.metrics import log_loss, recall_score
 
 from sparse_gp_sklearn import SparseGPClassifier, SparseGPRegressor, predict_interval
+from sparse_gp_sklearn._data.counting import Counting
+from sparse_gp_sklearn._data.rows import Observations
 
 from .engine_support import shrink_limits
 from .oracle import Dense
@@ -23,7 +25,7 @@ ROUTES = {
     "neighbors": {"block_size": 12, "n_inducing": 5, "n_neighbors": 10},
     "block": {"block_size": 12, "n_inducing": 5, "prediction": "block"},
     **dict.fromkeys(["compact", "mapped", "dask"], COMPACT),
-    "torch": COMPACT | {"device": "cpu"},
+    "torch": COMPACT | {"device": "cpu", "optimizer": None},
 }
 SHARDED = ("mapped", "dask")
 kinds = pytest.mark.parametrize("kind", [SparseGPRegressor, SparseGPClassifier])
@@ -98,6 +100,20 @@ def test_tied_replicates_are_the_exact_gp_on_all_rows(scale):
     model.fit(X, y, np.full(120, scale))
     dense = Dense(kernel, X, y, X[:1], np.zeros(120, dtype=int), 1)
     assert_allclose(model.log_marginal_likelihood_value_, dense.value())
+
+
+@pytest.mark.parametrize("kind", ["rounded", "rates of all sizes", "mostly zeros", "ratings"])
+@pytest.mark.parametrize("replicates", [5, 40])
+def test_ties_that_chance_explains_are_counts(kind, replicates):
+    rng, x = np.random.default_rng(0), np.linspace(0, 1, 60).repeat(replicates)
+    y = {
+        "rounded": rng.normal(x, 0.3).round(1),
+        "rates of all sizes": rng.poisson(100**x),
+        "mostly zeros": rng.poisson(20 + 10 * x) * (rng.random(len(x)) < 0.3),
+        "ratings": rng.normal(2 + 2 * x).round().clip(1, 5),
+    }[kind]
+    data = Observations.checked(x[:, None], 1.0 * y[:, None]).merged()
+    assert Counting.of(data, discrete=True, gaussian=True).counts
 
 
 def error(model):

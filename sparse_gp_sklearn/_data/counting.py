@@ -15,6 +15,8 @@ _REPLICATED = 1 / 3
 _SMALL_TABLE = 20
 #: Where over this share of the X have one target, true counts also come as small as this.
 _UNANIMOUS, _SMALL_COUNT = 0.1, 10
+#: More than this many times the ties that chance would give are copies.
+_MOST_TIES = 2.0
 #: Columns with at most this many values each make a grid, on which rows repeat by chance.
 _FEW_VALUES = 12
 
@@ -46,6 +48,23 @@ def _ties_are_chance(counts: HostArray, starts: HostArray, mixed: HostArray) -> 
     return not (all_large and np.mean(~mixed) > _UNANIMOUS)
 
 
+def _ties_are_too_many(y: HostArray, counts: HostArray, starts: HostArray) -> bool:
+    """Whether rounded replicates tie more often than their scatter allows, as after a join.
+
+    Two normal draws round alike with probability ``step / (2 σ √π)``. The commonest value is left
+    out, since it may be a zero or a bound.
+    """
+    sizes, totals = np.diff(starts, append=len(y)), np.add.reduceat(counts, starts)
+    centred = y - np.repeat(np.add.reduceat(counts * y, starts) / totals, sizes)
+    variance = np.median((np.add.reduceat(counts * centred**2, starts) / totals)[sizes > 1])
+    values, which = np.unique(y, return_inverse=True)
+    if len(values) == 1:
+        return False
+    ties = (counts * (counts - 1.0))[which != np.bincount(which, counts).argmax()].sum()
+    chance = totals @ (totals - 1.0) * np.median(np.diff(values))
+    return bool(ties * 2.0 * np.sqrt(np.pi * variance) > _MOST_TIES * chance)
+
+
 def are_exposures(data: Observations) -> bool:
     """Whether targets that should be counts are rates, which their weights turn into counts."""
     y, weight = data.y[:, 0], data.weight
@@ -71,6 +90,8 @@ class Counting(NamedTuple):
         mixed = np.diff(starts, append=len(data)) > 1
         # Counted copies pull a learned noise down, and uncounted ties merely waste some rows.
         may_tie = not gaussian or (discrete and mixed.mean() >= 0.5)
+        if gaussian and may_tie:
+            may_tie = not _ties_are_too_many(data.y[:, 0], weight / step, starts)
         if may_tie and _ties_are_chance(weight / step, starts, mixed):
             return cls(step, True)
         if gaussian:
