@@ -19,7 +19,7 @@ pytest.importorskip("array_api_compat")
 from .device_guard import DeviceGuard  # noqa: E402
 
 X, y = surface(56)
-QUERIES = surface(11, seed=2)[0]
+QUERIES = surface(21, seed=2)[0]
 
 
 @pytest.fixture(params=["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"])
@@ -98,10 +98,10 @@ def test_every_rule_predicts_the_same(device, monkeypatch, kernel, rule, block_s
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
-@pytest.mark.parametrize("params", [{}, {"block_size": 35}, {"block_size": 1, "max_iter": 3}])
+@pytest.mark.parametrize("params", [{}, {"block_size": 70}, {"block_size": 1, "max_iter": 8}])
 def test_the_search_finds_the_same_model(device, params):
-    data = surface(70)
-    model = SparseGPRegressor(n_inducing=8, tol=1e-2, random_state=0, **params)
+    data = surface(140)
+    model = SparseGPRegressor(n_inducing=8, random_state=0, **params)
     expected = outputs(model.fit(*data))
     model.set_params(device=device).fit(*data)
     assert_same_outputs(outputs(model), expected, atol=1e-4)
