@@ -257,7 +257,8 @@ class SparseGPRegressor(MultiOutputMixin, RegressorMixin, PosteriorTools):
             The targets. Each of several may be NaN in some rows.
         sample_weight : array-like of shape (n_samples,), default=None
             A weight of 2 is the row twice, and 0 drops it. Only the weights' ratios matter, as
-            precisions, unless the rows are a table of counts of each outcome.
+            precisions, unless the rows are a table of counts of each outcome. Beside a Poisson
+            rate they are exposures, whose scale matters.
         sample_noise : float or array-like of shape (n_samples,), default=None
             A known variance for each row, in the units of y squared, added to the model's noise.
         blocks : array-like of shape (n_samples,), default=None
