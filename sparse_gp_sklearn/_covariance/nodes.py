@@ -46,6 +46,8 @@ class Arguments(NamedTuple):
             return K_bar * K
         shape = (*self.X.shape[:-1], self.Z.shape[-2])
         xp = self.backend.xp
+        if tuple(K.shape) == shape and tuple(K_bar.shape) == (*shape[:-1], 1):
+            return (K_bar.mT @ K)[..., 0, :]
         return xp.einsum(
             "...ij,...ij->...j", xp.broadcast_to(K_bar, shape), xp.broadcast_to(K, shape)
         )

@@ -10,9 +10,12 @@ The profile mixes Matérn 1/2, 3/2 and 5/2, which share one exponential, with th
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
+from functools import cache, lru_cache
 
 import numpy as np
+from scipy import sparse
 
 from .._execution.backend import Array, HostArray
 from .basis import Basis, Expanded, Side
@@ -21,8 +24,8 @@ from .radial import MOST_DECAY, Distances, decay
 
 #: The Matérn profiles are functions of ``r = √(STRETCH s)``.
 STRETCH = 3.0
-#: Matérn 1/2, 3/2 and 5/2 are ``exp(−r)`` times these polynomials in r.
-_MATERN = np.array([[1.0, 0.0, 0.0], [1.0, 1.0, 0.0], [1.0, 1.0, 1.0 / 3.0]])
+#: Each profile, as a sum of ``exp(−r)``, ``r exp(−r)``, ``r² exp(−r)`` and ``exp(−s/2)``.
+_PROFILES = np.array([[1, 0, 0, 0], [1, 1, 0, 0], [1, 1, 1 / 3, 0], [0, 0, 0, 1]])
 #: Levels of a large category are embedded as random signs in this many coordinates.
 _SIGNS = 8
 #: A coordinate whose weight is under this share of the largest, and of one, doesn't decide who is near.
@@ -39,11 +42,21 @@ def level_signs(codes: HostArray, count: int, salt: int) -> HostArray:
     )
 
 
-def _sum_runs(values: HostArray, keys: HostArray, out: HostArray) -> None:
-    """Add ``values[..., i]`` to ``out[..., keys[i]]``, for keys in order."""
-    if len(keys):
-        starts = np.flatnonzero(np.diff(keys, prepend=-2))
-        out[..., keys[starts]] += np.add.reduceat(values, starts, axis=-1)
+@lru_cache(maxsize=64)
+def _adder(keys: bytes, size: int) -> sparse.csr_array:
+    index = np.frombuffer(keys, dtype=int) % size
+    return sparse.csr_array(
+        (np.ones(len(index)), (index, np.arange(len(index)))), (size, len(index))
+    )
+
+
+def _summed(values: list[HostArray], keys: list[HostArray], size: int) -> HostArray:
+    """The sums, along the last axis, of the values that have each key."""
+    batch = values[0].shape[:-1]
+    flat = np.concatenate([part.reshape(math.prod(batch), part.shape[-1]).T for part in values])
+    return np.asarray(_adder(np.concatenate(keys).astype(int).tobytes(), size) @ flat).T.reshape(
+        *batch, size
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,18 +113,17 @@ class Table(Leaf):
     ) -> Array:
         """A pullback's result, from the derivatives in each feature's log weight and value."""
         backend, source, out = at.backend, self.basis.source, at.blank()
-        share_bar = np.zeros((*out.shape[:-1], len(source)))
-        term_slopes = np.zeros(share_bar.shape) if at.inputs else share_bar
-        for side, weight_bar, value_bar in bars:
-            _sum_runs(backend.to_host(weight_bar), side.terms, share_bar)
-            if side.slopes is not None and value_bar is not None:
-                _sum_runs(backend.to_host(value_bar) * side.slopes, side.terms, term_slopes)
-        self.share.accumulate(out, backend.asarray(share_bar))
+        share_bar = [backend.to_host(weight_bar) for _, weight_bar, _ in bars]
+        terms = [side.terms for side, _, _ in bars]
+        self.share.accumulate(out, backend.asarray(_summed(share_bar, terms, len(source))))
         if rough_bar is not None:
             self.roughness.accumulate(out, rough_bar)
         if at.inputs:
-            order, Z_bar = np.argsort(source), np.zeros((*out.shape[:-1], len(self.columns) + 1))
-            _sum_runs(term_slopes[..., order], source[order], Z_bar)
+            moving = [(side, value_bar) for side, _, value_bar in bars if value_bar is not None]
+            slopes = [backend.to_host(value_bar) * side.slopes for side, value_bar in moving]
+            Z_bar = _summed(
+                slopes, [source[side.terms] for side, _ in moving], len(self.columns) + 1
+            )
             self.add_input_slopes(at, out, backend.asarray(Z_bar[..., :-1]))
         return out
 
@@ -132,7 +144,7 @@ class Table(Leaf):
         backend, xp, move = at.backend, at.backend.xp, at.backend.asarray
         (x, z), weights = self._expand(at, X, Z), self.weights(at.theta)
         mixture = self.mixture(at.theta)
-        (w0, w1, w2), w3 = (mixture[:3] @ _MATERN).tolist(), float(mixture[3])
+        w0, w1, w2, w3 = (mixture @ _PROFILES).tolist()
 
         def pair(a: Side, b: Side) -> tuple[Array, Array]:
             left = move(a.values)
@@ -163,21 +175,26 @@ class Table(Leaf):
         for weight, same in zip(matched.tolist(), matches, strict=True):
             K += same * (backend.zeros() + weight)
 
+        @cache
+        def pieces() -> tuple[list[Array], Array]:
+            """What the profiles are made of, and ``−2 dK/ds``. A search pulls back twice."""
+            once = decayed * r
+            # Coincident points drop out, but must not divide by zero.
+            slope = float(mixture[0]) / (r + _COINCIDENT)
+            slope += w1 - 2.0 * w2
+            slope *= decayed
+            slope += w2 * once
+            slope += (w3 / STRETCH) * smooth
+            return [decayed, once, once * r, smooth], slope
+
         def pullback(K_bar: Array) -> Array:
             if K_bar.ndim < K.ndim or tuple(K_bar.shape[:-1]) != tuple(K.shape[:-1]):
                 K_bar = K_bar + backend.zeros(*K.shape)
-            G, bell = K_bar * decayed, K_bar * smooth
-            Gr = G * r
-            powers = xp.stack([G.sum(-2), Gr.sum(-2), at.contract(Gr, r)], axis=-1)
-            profiles = xp.concat([powers @ move(_MATERN.T), bell.sum(-2)[..., None]], axis=-1)
+            parts, slope = pieces()
+            sums = xp.stack([at.contract(K_bar, part) for part in parts], axis=-1)
+            profiles = sums @ move(_PROFILES.T)
             rough_bar = (profiles - (profiles @ move(mixture))[..., None]) * move(mixture)
-
-            # K_bar times −2 dK/ds. Coincident points drop out, but must not divide by zero.
-            G *= float(mixture[0]) / (r + _COINCIDENT) + (w1 - 2.0 * w2)
-            Gr *= w2
-            G += Gr
-            bell *= w3 / STRETCH
-            G += bell
+            G = K_bar * slope
             bars = []
             if matches:
                 split = xp.stack([(G * ~same).sum(-2) for same in matches], axis=-1)

@@ -217,7 +217,10 @@ class Blocks:
         n_targets = beta.shape[-1]
         used = min(n_targets, _INFORMATION_TARGETS)
         noise_slopes = self.noise_pullback(backend.xp.ones_like(self.S) * ~self.at_floor)
-        out = backend.gram(noise_slopes * (rows.scatter**0.5 / self.noise**1.5)[..., None])
+        flat = noise_slopes.reshape(rows.size, -1)
+        out = backend.gram(flat[:0])
+        if rows.scatter.any():
+            out += backend.gram(flat * (rows.scatter**0.5 / self.noise**1.5).reshape(-1, 1))
         for target in range(used):
             column = beta[..., target : target + 1]
             U = self.projection.Kbb_pullback(column)

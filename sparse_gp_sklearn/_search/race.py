@@ -25,9 +25,10 @@ from .starts import (
 )
 
 #: Larger blocks tell more for each row, but not for each second.
-BLOCK_SIZE = 256
+BLOCK_SIZE = 192
 #: The rows in each stage. The last has larger blocks where it has fewer rows, at the same cost.
 STAGES = (1024, 3072, 8192)
+LAST_BLOCK_SIZE = 240
 #: A stage that another follows stops at this multiple of the tolerance.
 SLACK = 10.0
 #: In nats: a later entrant must lead by this much, or the earlier and simpler one stays.
@@ -68,7 +69,7 @@ class Estimate:
 def stages(n_rows: int, refined: bool) -> list[tuple[int, int]]:
     """The rows and the block size of each stage. One that is ``refined`` needs no large blocks."""
     last = min(n_rows, STAGES[-1])
-    block_size = BLOCK_SIZE if refined else int(BLOCK_SIZE * np.sqrt(STAGES[-1] / last))
+    block_size = BLOCK_SIZE if refined else int(LAST_BLOCK_SIZE * np.sqrt(STAGES[-1] / last))
     early = sorted({min(size, n_rows) for size in STAGES[:-1]})
     return [*((size, BLOCK_SIZE) for size in early), (last, block_size)]
 

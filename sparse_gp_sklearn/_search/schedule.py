@@ -35,7 +35,7 @@ _RARE = 0.2
 #: The most rounds in which the kernel and the likelihood take turns.
 _TURNS = 4
 #: The rows in a block of a look at all rows.
-SCAN = BLOCK_SIZE // 2
+SCAN = 128
 #: The last stage only estimates the objective, so it stops at this multiple of the tolerance.
 LAST_SLACK = 3.0
 
@@ -83,7 +83,7 @@ def race(
             training = replace(training, trust=np.where(pardoned, 1.0, training.trust))
         problem = (sample := sample.joined(bad)).problem(search, training, field[0].candidate)
         field += finer(search, training, sample, field[0])
-        field = heat(search, "all rows", problem, field, SLACK)
+        field = heat(search, "all rows", problem, field, 3 * SLACK)
     field = _with_latecomers(search, problem, field, entrants, slack, refined)
     return training if len(X) == whole.rows.size else whole, field, sample
 

@@ -19,7 +19,7 @@ _NEGLIGIBLE = 0.1
 _FEWEST_NEIGHBORS = 32
 WORTH_A_NEIGHBOR = 2e-4
 #: Training rows that stand in for queries. The gain varies little between them.
-_PROBES = 48
+_PROBES = 32
 
 
 def select_automatically(
@@ -37,7 +37,7 @@ def select_automatically(
     # If a quarter of the points leave much of a few rows unexplained, all of them will too.
     few = rows.X[:: -(-rows.size // (2 * most))]
     hopeless = (
-        len(greedy_rows(covariance, few, most // 4 + 1, tol**0.25)) > most // 4 >= _FEWEST_NEIGHBORS
+        len(greedy_rows(covariance, few, most // 4 + 1, tol**0.5)) > most // 4 >= _FEWEST_NEIGHBORS
     )
     if hopeless or len((greedy := parts.select(GreedyVarianceSelector(tol=tol), most)).Z) == most:
         return parts.select("kmeans", most)
