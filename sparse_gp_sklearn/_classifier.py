@@ -35,6 +35,9 @@ from ._validation import is_auto
 #: So many equal labels make the other one less likely than a single EP site can say.
 _MANY_REPEATS = 16
 
+#: Up to this many classes each search for a default kernel of their own. More share one.
+_FEW_CLASSES = 12
+
 
 class SparseGPClassifier(ClassifierMixin, SparseGP):
     """Gaussian process classification for large data, by pseudo-points and Power EP.
@@ -242,7 +245,13 @@ class SparseGPClassifier(ClassifierMixin, SparseGP):
         fitter.settings = _suited_to_repeats(fitter.settings, source.data)
         codes = range(len(self.classes_)) if len(self.classes_) > 2 else [1]
         views = [partial(source.seen, partial(against_rest, code)) for code in codes]
-        return fitter.fit_each(list(zip_longest(views, self._earlier(fitter))))
+        earlier = self._earlier(fitter)
+        if len(codes) <= _FEW_CLASSES or self.kernel is not None:
+            return fitter.fit_each(list(zip_longest(views, earlier)))
+        # The borders of half of the classes have the scales that each one's border has.
+        half = source.seen(partial(against_rest, codes[: len(codes) // 2]))
+        fitter.resumes = False
+        return fitter.follow_each(fitter.fit(half, earlier[0] if earlier else None), views, False)
 
     def _publish(self, models: list[Model]) -> None:
         # Only partial_fit and leave_one_out read a model's observations again.

@@ -14,8 +14,7 @@ A column is described by a plain dict, whose keys switch its *terms* on:
 ``means``  One number for each level, as a coordinate.
 ========== ======================================================================================
 
-A column with neither ``unit`` nor ``sites``  Irregular values that many rows share, such as stations. They are levels as well.
-``levels`` is ignored.
+A column with neither ``unit`` nor ``levels`` is ignored.
 """
 
 from __future__ import annotations
@@ -146,8 +145,9 @@ class Basis:
 
     def _build_ramps(self, lined: list[int], curved: list[int], ranked: list[int]) -> None:
         """A ramp is ``(clip(z, low, high) − middle) × gain``. Each term has a variance near one."""
-        ramps = [(c, *self.columns[c]["line"], 0.0) for c in lined]
-        ranks, pieces = [], []
+        ramps: list[Any] = [(c, *self.columns[c]["line"], 0.0) for c in lined]
+        ranks: list[slice] = []
+        pieces: list[Any] = []
         #: The column and the number of each piece. Their ramps follow those of the effects.
         self._pieces: list[tuple[int, int]] = []
         for c in curved:
@@ -170,7 +170,7 @@ class Basis:
         for rank, span in enumerate(ranks):
             self._to_ranks[rank, span] = math.sqrt(2.0 / (span.stop - span.start))
 
-    def _build_waves(self, cycles: list[tuple[int, float, int]]) -> None:
+    def _build_waves(self, cycles: list[Any]) -> None:
         """Harmonics weaken with their number, as those of a rough periodic function do."""
         waves = [
             (c, 2.0 * math.pi * k / period, phase, 1.0 / k, k == 1)

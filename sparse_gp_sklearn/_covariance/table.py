@@ -28,7 +28,7 @@ STRETCH = 3.0
 _PROFILES = np.array([[1, 0, 0, 0], [1, 1, 0, 0], [1, 1, 1 / 3, 0], [0, 0, 0, 1]])
 #: Levels of a large category are embedded as random signs in this many coordinates.
 _SIGNS = 8
-#: A coordinate whose weight is under this share of the largest, and of one, doesn't decide who is near.
+#: A coordinate with under this share of the largest weight, and of one, doesn't decide who is near.
 _NEGLIGIBLE = 1e-3
 #: Equal rows can get features that differ by rounding, and a slope of 1 / r would magnify that.
 _COINCIDENT = 1e-8
@@ -104,7 +104,7 @@ class Table(Leaf):
         x = z if X is Z else basis.expand(to_host(X))
         if not (x.gaps.any() or z.gaps.any()):
             return x, z
-        missing = np.logical_or(*(a.gaps.reshape(-1, X.shape[-1]).any(axis=0) for a in (x, z)))
+        missing = np.any([a.gaps.reshape(-1, X.shape[-1]).any(axis=0) for a in (x, z)], axis=0)
         z = basis.allowing(z, missing)
         return z if X is Z else basis.allowing(x, missing), z
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, TypeAlias
 
@@ -64,7 +64,7 @@ def read_codes(classes: HostArray, y: Any, n: int) -> HostArray:
     return np.where(classes[codes] == labels, codes, -1.0)[:, None]
 
 
-def against_rest(code: int, data: Observations) -> Observations | None:
+def against_rest(code: int | Sequence[int], data: Observations) -> Observations | None:
     """The merged observations of the classes, with y at 1 for one class and 0 for the rest."""
     weight = data.weight * (data.y[:, 0] >= 0)
-    return replace(data, y=1.0 * (data.y == code), weight=weight).merged() or None
+    return replace(data, y=1.0 * np.isin(data.y, code), weight=weight).merged() or None

@@ -12,6 +12,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
+import numpy as np
+
 from .._execution.backend import Array, Backend, HostArray
 from .._execution.chunks import Chunk, Chunked, Rows
 from .posterior import Posterior, Sums
@@ -19,6 +21,8 @@ from .prior import NOISE_FLOOR, Gradient, Prior, floored
 
 #: Each target costs the information matrix one pullback, and a few estimate it well enough.
 _INFORMATION_TARGETS = 3
+#: More hyperparameters than this get no information matrix, whose use costs their cube.
+MOST_CURVED = 500
 
 
 @dataclass(frozen=True)
@@ -86,8 +90,8 @@ class Independent(NamedTuple):
 
     def evaluated(self, backend: Backend) -> Evaluated:
         """The same on the host."""
-        derivatives = (self.theta_bar, backend.zeros(0, 0), backend.mirror(self.information))
-        return Evaluated(float(self.value), *map(backend.to_host, derivatives))
+        H = backend.to_host(backend.mirror(self.information)) if len(self.information) else None
+        return Evaluated(float(self.value), backend.to_host(self.theta_bar), np.zeros((0, 0)), H)
 
 
 class Blocks:
@@ -233,7 +237,9 @@ class Blocks:
         _, m, value = self.sums()
         beta = self.beta(m)
         derivatives = self.derivatives(Shared(m, self.prior.Luu_inv, m.mT), beta)
-        return Independent(value, derivatives.gradient.theta, self.information(beta))
+        theta_bar = derivatives.gradient.theta
+        few = len(theta_bar) <= MOST_CURVED
+        return Independent(value, theta_bar, self.information(beta) if few else m[:0, :0])
 
 
 def _first_pass(prior: Prior, approximation: Approximation, keep: bool, chunk: Chunk) -> Sums:

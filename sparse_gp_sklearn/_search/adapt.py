@@ -29,10 +29,11 @@ OUTLYING = 3.0
 _GROSS = 8.0
 #: The most rounds in which discounting outliers uncovers more.
 _ROUNDS = 4
+#: Varying noise is smooth, so it must gain only this share of what discounting single rows must.
+_FOR_NOISE = 0.2
 #: Of rows that could cross the range of the targets, about one does. This many show a bound.
 CROSSINGS = 15
 #: The share by which weights must lower errors that are all noise, and the most that is asked.
-NSHARE = 0.2
 NEEDED, _MOST_NEEDED = 0.004, 0.05
 
 
@@ -69,11 +70,11 @@ def rewarped(search: Search, training: Training, sample: Sample, leader: Estimat
         return training
     first = Warp.over(data.y, 1.0)
     warps = [first._replace(power=power) for power in POWERS]
-    y = data.y[training.members(sample.index)[0]]
+    y = data.y[training.members(sample.rows)[0]]
     warped = np.hstack([warp.forward(y) for warp in warps])
     warped -= warped.mean(axis=0)
     found = _left_out(search, training, sample, leader, warped)
-    count = found.count * np.broadcast_to(training.trust, len(data))[found.members]
+    count = found.times * np.broadcast_to(training.trust, len(data))[found.members]
     fits = count @ np.log(np.hstack([warp.slope(y) for warp in warps]))
     fits -= 0.5 * count.sum() * np.log(count @ found.z**2 + 1e-300)
     fits[0] += PRICE
@@ -101,7 +102,7 @@ def trusted(training: Training, found: Residuals) -> Training:
 
 
 def _has_outliers(training: Training, found: Residuals) -> bool:
-    """Whether a few residuals hold much of the variance, of a target that is not mostly one value."""
+    """Whether a few residuals hold much of the variance, and y is not mostly one value."""
     y, squares = training.data.y[found.members], _standardised(found.z[:, 0]) ** 2
     excess = np.maximum(squares - OUTLYING**2, 0.0).sum()
     return bool(excess > 0.1 * len(y) + 5 * PRICE and np.mean(y == np.median(y)) < 0.5)
@@ -115,7 +116,7 @@ def _with_noise(training: Training, found: Residuals, leader: Estimate) -> Train
     noise = Spread.learn(
         table.basis.columns, X, found.z[:, 0] * np.sqrt(likelihood.noise_factor(X))
     )
-    return noise and training.under(replace(likelihood, noise=noise))
+    return training.under(replace(likelihood, noise=noise)) if noise else None
 
 
 def _needed(found: Residuals) -> float:
@@ -132,10 +133,10 @@ def _predicts_better(new: Residuals, old: Residuals, outliers: bool, share: floa
 
     Gross outliers make the change in the squares mostly chance, so it need only stay within that.
     """
-    after, before = (r.error[:, 0] - np.average(r.error[:, 0], weights=r.count) for r in (new, old))
-    rise = new.count * (after**2 - before**2)
-    fall = new.count @ (np.abs(old.error[:, 0]) - np.abs(new.error[:, 0]))
-    whole = new.count @ np.minimum(np.abs(before), _GROSS * np.median(np.abs(before)))
+    after, before = (r.error[:, 0] - np.average(r.error[:, 0], weights=r.times) for r in (new, old))
+    rise = new.times * (after**2 - before**2)
+    fall = new.times @ (np.abs(old.error[:, 0]) - np.abs(new.error[:, 0]))
+    whole = new.times @ np.minimum(np.abs(before), _GROSS * np.median(np.abs(before)))
     return bool(
         fall > share * _needed(old) * whole and rise.sum() < outliers * np.linalg.norm(rise)
     )
@@ -175,7 +176,7 @@ def reweighted(
     if _needed(found) == _MOST_NEEDED:
         return training, leader
     if varying := _with_noise(training, found, leader):
-        consider(varying, share=NSHARE)
+        consider(varying, share=_FOR_NOISE)
     if _has_outliers(training, found):
         consider(trusted(training, found))
     return training, leader
@@ -187,7 +188,8 @@ def optimism(leader: Estimate, rows: Rows) -> float:
     if hyperprior is None or leader.information is None or not len(hyperprior.noise):
         return 1.0
     H = leader.information * rows.size + 1e-3 * np.eye(len(leader.information))
-    prior_share = np.trace(np.linalg.solve(H, hyperprior(leader.candidate.theta).information))
+    curvature = np.asarray(hyperprior(leader.candidate.theta, curved=True).information)
+    prior_share = np.trace(np.linalg.solve(H, curvature))
     size = rows.size + rows.repeats.sum()
     return float(np.sqrt(1.0 + 2.0 * np.clip(len(H) - prior_share, 0.0, size) / size))
 
@@ -196,7 +198,7 @@ def calibrated(training: Training, found: Residuals, leader: Estimate) -> Gaussi
     """The likelihood with the widths and the shape that the model's own residuals have."""
     likelihood, table = _gaussian(training), leader.candidate.covariance.table
     assert table is not None
-    found = found._replace(count=training.importance(found.members)).counted(STAGES[-1])
+    found = found._replace(times=training.importance(found.members)).counted(STAGES[-1])
     # Among replicates, the order and the left-out means both tell of the target itself.
     order = np.random.RandomState(0).permutation(len(found.members))
     found = Residuals(*(field[order] for field in found))

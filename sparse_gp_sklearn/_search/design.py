@@ -25,7 +25,7 @@ _ROWS = 2**15
 PIECES = 8
 #: A column that is correlated less than this with its ranks gets those as a coordinate too.
 UNEVEN = 0.93
-#: Levels get their means as a coordinate with this many rows each, and this ratio of signal to noise.
+#: Levels' means are a coordinate with this many rows each, and this ratio of signal to noise.
 ROWS_A_MEAN, _CLEAR_MEANS = 20, 4.0
 #: Values are sites if each has this many rows, and they fill under one in so many of their steps.
 ROWS_A_SITE, _IRREGULAR = 10, 5
@@ -84,7 +84,7 @@ def _cycles(days: HostArray) -> Column:
 
 
 def _continued(knots: tuple[float, ...]) -> Column:
-    """Further knots after the last date, over which a forecast's trend may drift as it has before."""
+    """Knots after the last date, over which the last trend goes on and then may drift."""
     width = (knots[-1] - knots[0]) / (len(knots) - 1) if knots else 0.0
     return {
         "knots": knots and (*knots[:-1], *(knots[-1] + width * n for n in (1, 2, 4))),
@@ -99,7 +99,7 @@ def _category(codes: HostArray, scores: HostArray | None, size: float) -> Column
         return {}
     column: Column = {"levels": len(counts)}
     if scores is not None and PIECES < present <= len(codes) / ROWS_A_MEAN:
-        # A level's mean holds its own rows' noise, so it is shrunk, and used only if that is little.
+        # A level's mean holds its rows' noise, so it is shrunk, and used only if that is little.
         means = np.bincount(codes, scores) / np.maximum(counts, 1)
         within = np.mean((scores - means[codes]) ** 2) / np.maximum(counts, 1)
         between = np.mean((means**2 - within)[codes])

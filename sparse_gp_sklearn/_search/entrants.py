@@ -19,8 +19,8 @@ from .hyperprior import ROUGHNESS, Hyperprior
 from .settings import Settings
 from .starts import NOISE_SHARE, Candidate, Scales, proportioned, random_start, typical
 
-#: The log variances with which the profiles start, beside the noise's, roughest first.
-_ROUGH_START = np.array([-3.0, -2.0, -1.0])
+#: The log variances with which the profiles start, beside the errors', roughest first.
+_ROUGH_START = np.array([-4.0, -2.0, 0.0])
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,9 +39,9 @@ class Entrants:
     def fixed_noise(self) -> float | None:
         """On the model's scale."""
         likelihood, noise = self.training.reading.likelihood, self.settings.noise_variance
-        if noise is None or not isinstance(likelihood, Gaussian):
-            return None
-        return float(likelihood.variance(noise))
+        if noise is not None and isinstance(likelihood, Gaussian):
+            return float(likelihood.variance(noise))
+        return None
 
     @cached_property
     def _columns(self) -> list[Column]:
@@ -76,11 +76,17 @@ class Entrants:
         kernel = self.settings.kernel
         return self._default(self._columns) if kernel is None else self._of(kernel)
 
-    def roughened(self, candidate: Candidate) -> Candidate:
-        """The first default kernel, with rough profiles that are free and as weak as its noise."""
-        free, theta = self._default(without_curves(self._columns)), candidate.theta.copy()
-        theta[ROUGHNESS] = min(np.log(self._noise(candidate)) - theta[0], 0.0) + _ROUGH_START
-        return free.at(theta)
+    def roughened(self, candidate: Candidate, error: float) -> Candidate:
+        """A default kernel with free rough profiles, no weaker than a variance of its errors.
+
+        A far weaker one has too little slope to grow, though denser rows would show its worth.
+        """
+        if candidate.hyperprior is None or (table := candidate.covariance.table) is None:
+            return candidate
+        theta = candidate.theta.copy()
+        least = min(np.log(error + 1e-300) - theta[0], 0.0) + _ROUGH_START
+        theta[ROUGHNESS] = np.maximum(theta[ROUGHNESS], least)
+        return self._default(list(table.basis.columns)).at(theta)
 
     def grown(self, candidate: Candidate) -> Candidate:
         """A default kernel with all its terms, and the values that it has found so far."""
@@ -105,7 +111,7 @@ class Entrants:
 
     def warm(self, candidate: Candidate) -> Candidate | None:
         """A kernel at the values of the earlier fit, if there is one."""
-        return self.earlier and candidate.carried_over(self.earlier)
+        return candidate.carried_over(self.earlier) if self.earlier else None
 
     def restarts(self, candidate: Candidate) -> list[Candidate]:
         """A kernel at random values. They leave the search's own draws as they are."""

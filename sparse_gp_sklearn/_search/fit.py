@@ -60,7 +60,10 @@ def fit_model(
     if labels is not None:
         check_block_size(np.bincount(labels).max())
     scales = Scales.of(rows, sites and sites.latent_variance)
-    rng, before = np.random.RandomState(seed), earlier and earlier.posterior.prior.covariance
+    rng, before = (
+        np.random.RandomState(seed),
+        earlier.posterior.prior.covariance if earlier else None,
+    )
     search = Search(engine, scales, settings.max_iter, settings.tol, report, rng)
     entrants = Entrants(settings, kinds, training, scales, seed, before)
     first, refined = entrants.first(), _is_refined(settings, plan)
@@ -92,7 +95,7 @@ def fit_model(
             )
             misfit = found.misfit if rows.y.shape[1] > 1 else None
             gaussian = calibrated(training, found, best) if adapts(training) else gaussian
-        inflation = gaussian.inflation * optimism(finalists[0], rows.take(sample.index))
+        inflation = gaussian.inflation * optimism(finalists[0], rows.take(sample.rows))
         reading = reading._replace(likelihood=replace(gaussian, inflation=inflation))
     bound = []
     if settings.kernel is not None and sample is not None:

@@ -25,9 +25,8 @@ PRICE = 4.0
 _WIDTH = 3.0
 #: In nats: the price of dividing the noise by e, which only noise-free rows will pay.
 _NOISE_PRICE = 1.5
-#: Curves start this much lower. Their kinks would otherwise take over what is smooth.
-HELD_BACK = 3.0
-PIECE_BACK = 0.5
+#: The log weights of curves and of pieces start this much below their centres.
+CURVES_BELOW, PIECES_BELOW = 3.0, 0.5
 #: The share of the variance that each kind of effect is expected to hold.
 _EFFECT_SHARE = 0.05
 
@@ -66,8 +65,8 @@ class Hyperprior:
         centre[ROUGHNESS] = [-3.0, -1.0, 0.0]
         centre[first] = np.log(np.where(basis.additive, _EFFECT_SHARE, 1.0) / n_columns)
         start = centre.copy()
-        start[places.get(("curve", True), [])] -= HELD_BACK
-        start[places.get(("piece", False), [])] -= PIECE_BACK
+        start[places.get(("curve", True), [])] -= CURVES_BELOW
+        start[places.get(("piece", False), [])] -= PIECES_BELOW
         tie = float(np.clip(TIE * (n_rows / n_columns) ** _TIE_GROWTH, *_TIE_RANGE))
         effects, noise = (
             first.start + np.flatnonzero(basis.additive),
@@ -77,32 +76,43 @@ class Hyperprior:
             centre, start, list(map(np.array, places.values())), effects, np.flatnonzero(noise), tie
         )
 
-    def __call__(self, theta: HostArray) -> Point:
-        """The log density up to a constant, its gradient, and a positive curvature."""
-        offset = theta - self.centre
+    def __call__(self, theta: HostArray, curved: bool = False) -> Point:
+        """The log density up to a constant, its gradient and, on request, a positive curvature."""
+        offset, gradient = theta - self.centre, np.zeros(len(theta))
         offset[self.effects] += offset[0]  # an effect's weight is relative to the amplitude
-        value, gradient, H = 0.0, np.zeros(len(theta)), np.zeros((len(theta),) * 2)
-        value, precision = _heavy(offset[:4], _WIDTH)
-        gradient[:4], H[:4, :4] = -precision * offset[:4], np.diag(precision)
+        H = np.zeros((len(theta) * curved,) * 2)
+        value, precision = _heavy(offset[: ROUGHNESS.stop], _WIDTH)
+        gradient[: ROUGHNESS.stop] = -precision * offset[: ROUGHNESS.stop]
+        if curved:
+            H[: ROUGHNESS.stop, : ROUGHNESS.stop] = np.diag(precision)
         for places in self.kinds:
-            own = offset[places]
-            level = np.median(own, keepdims=True)
-            for _ in range(1000):
-                (of_own, precision), (of_level, pull) = (
-                    _heavy(own - level, self.tie),
-                    _heavy(level, _WIDTH),
-                )
-                before, level = level, precision @ own / (total := precision.sum() + pull)
-                if abs(level - before) < 1e-7:
-                    break
+            level = self._level(own := offset[places])
+            (of_own, precision), (of_level, pull) = (
+                _heavy(own - level, self.tie),
+                _heavy(level, _WIDTH),
+            )
             value += of_own + of_level
             gradient[places] = -precision * (own - level)
-            H[np.ix_(places, places)] = np.diag(precision) - np.outer(precision, precision / total)
+            if curved:
+                shared = np.outer(precision, precision / (precision.sum() + pull))
+                H[np.ix_(places, places)] = np.diag(precision) - shared
         gradient[0] += gradient[self.effects].sum()
-        H[0] += H[self.effects].sum(axis=0)
-        H[:, 0] += H[:, self.effects].sum(axis=1)
+        if curved:
+            H[0] += H[self.effects].sum(axis=0)
+            H[:, 0] += H[:, self.effects].sum(axis=1)
 
         below = offset[self.noise]
         value -= _NOISE_PRICE * float(np.logaddexp(0.0, -below).sum())
         gradient[self.noise] = _NOISE_PRICE / (1.0 + np.exp(below))
-        return Point(value, gradient, H)
+        return Point(value, gradient, H if curved else None)
+
+    def _level(self, own: HostArray) -> HostArray:
+        """The likeliest level of one kind, by reweighted means."""
+        level = np.median(own, keepdims=True)
+        for _ in range(1000):
+            precision = 1.0 / (PRICE * self.tie**2 + (own - level) ** 2)
+            pull = 1.0 / (PRICE * _WIDTH**2 + level**2)
+            before, level = level, precision @ own / (precision.sum() + pull)
+            if abs(level - before) < 1e-7:
+                break
+        return np.asarray(level)

@@ -151,7 +151,7 @@ class Setup:
             chunks = chunks.map(partial(_chunks, shards.engine, layout.cut, model))
             data, size = PartitionedChunks(chunks.keep() if keep else chunks), self.source.size
         else:
-            rows = self.rows if sample is None else self.rows.take(sample.index)
+            rows = self.rows if sample is None else self.rows.take(sample.rows)
             labels = layout.labels if sample is None else sample.labels
             data, size = chunked(self.engine, rows, labels, *model), rows.size
         moves, tolerance = (

@@ -127,7 +127,7 @@ class Problem:
             found = evaluate_independent(prior, self.data)
         value, theta_bar, Z_bar, H = found
         if self.hyperprior:
-            extra = self.hyperprior(self.unpack(x)[0])
+            extra = self.hyperprior(self.unpack(x)[0], curved=H is not None)
             value, theta_bar = value + extra.value, theta_bar + extra.gradient
             H = None if H is None else H + extra.information
         return Point(value, np.append(theta_bar, Z_bar), H)

@@ -9,8 +9,9 @@ import numpy as np
 from .._covariance import Role
 from .._data.training import Training
 from .._execution.backend import HostArray
+from .._inference.objective import MOST_CURVED
 from .._neighbors import NeighborIndex
-from .optimisers import Outcome, Status, trust_region
+from .optimisers import Outcome, Status, lbfgs, trust_region
 from .problem import Problem, Search
 from .samples import Sample
 from .starts import (
@@ -21,6 +22,7 @@ from .starts import (
     lengthened,
     periodic,
     proportioned,
+    screened,
     typical,
 )
 
@@ -89,9 +91,10 @@ def starts(search: Search, training: Training, sample: Sample, first: Candidate)
     A kernel of several parts has optima that differ in which part explains what, and its own
     values say what the user meant. So they enter the race even if they start behind.
     """
-    covariance, scales, rows = first.covariance, search.scales, training.rows.take(sample.index)
+    covariance, scales, rows = first.covariance, search.scales, training.rows.take(sample.rows)
     broad = typical(first, scales)
     shapes = [broad, *clustered(first, scales, rows), *periodic(covariance, broad, rows)]
+    shapes += screened(first, broad, rows)
     # Length scales below the gaps between rows would only imitate noise.
     factor, gap = 1.0, _gap(replace(first, covariance=covariance.at(broad)), rows.X)
     while (factor := factor * _SHORTER) > gap:
@@ -117,7 +120,7 @@ def starts(search: Search, training: Training, sample: Sample, first: Candidate)
 def finer(search: Search, training: Training, sample: Sample, leader: Estimate) -> list[Estimate]:
     """A start in which what the leader calls noise is structure, if rows lie dense enough."""
     candidate, covariance = leader.candidate, leader.candidate.covariance
-    factor = GAPS * _gap(candidate, training.rows.X[sample.index])
+    factor = GAPS * _gap(candidate, training.rows.X[sample.rows])
     shorter = lengthened(covariance, candidate.theta, factor)
     if factor > _SHORTER or len(covariance.leaves) > 1 or np.array_equal(shorter, candidate.theta):
         return []
@@ -133,15 +136,15 @@ def climb(
     slack: float,
     rival: float = -np.inf,
 ) -> Estimate:
-    """Take Newton steps."""
+    """Take Newton steps, or quasi-Newton ones among very many hyperparameters."""
     stopping = search.stopping(stage, problem.size, slack, rival)
-    H = None if start.information is None else start.information * problem.size
-    return start.after(
-        trust_region(
-            problem, start.candidate.theta, inner_bounds(start.candidate.covariance), stopping, H
-        ),
-        problem.size,
-    )
+    theta, bounds = start.candidate.theta, inner_bounds(start.candidate.covariance)
+    if len(theta) > MOST_CURVED:
+        outcome = lbfgs(problem, theta, bounds, stopping, np.ones(len(theta)), problem.size)
+    else:
+        H = None if start.information is None else start.information * problem.size
+        outcome = trust_region(problem, theta, bounds, stopping, H)
+    return start.after(outcome, problem.size)
 
 
 def heat(

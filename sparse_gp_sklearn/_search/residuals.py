@@ -42,7 +42,7 @@ class Residuals(NamedTuple):
     #: The factor on the noise that the observation's weight and place give it, trusted in full.
     factor: HostArray
     #: The independent observations that each stands for.
-    count: HostArray
+    times: HostArray
 
     @classmethod
     def of(
@@ -55,10 +55,10 @@ class Residuals(NamedTuple):
         y: HostArray | None = None,
     ) -> Residuals:
         """``y`` holds other normalised targets for the sample's observations, if any."""
-        members, owner = training.members(sample.index)
+        members, owner = training.members(sample.rows)
         each, rows, prior = (
             training.each.take(members),
-            training.rows.take(sample.index),
+            training.rows.take(sample.rows),
             posterior.prior,
         )
         if y is not None:
@@ -111,7 +111,7 @@ class Residuals(NamedTuple):
 
     def counted(self, most: int) -> Residuals:
         """At most this many, each as often as its count says."""
-        ends = np.cumsum(self.count)
+        ends = np.cumsum(self.times)
         size = int(min(round(ends[-1]), most))
         index = np.searchsorted(ends, (np.arange(size) + 0.5) * ends[-1] / size)
         return Residuals(*(field[index] for field in self))

@@ -33,7 +33,7 @@ def compact_blocks(covariance: Covariance, X: HostArray, block_size: int) -> Hos
 class Sample(NamedTuple):
     """Some of the training rows, and the block of each."""
 
-    index: HostArray
+    rows: HostArray
     labels: HostArray
 
     @classmethod
@@ -54,27 +54,27 @@ class Sample(NamedTuple):
         near = Sample(rest, compact_blocks(covariance, X[rest], -(-size // count)))
         near = near.some(size - len(far) - block_size // 2, rng) if size < len(X) else near
         labels = np.append(np.arange(len(far)) % max(scattered, 1), scattered + near.labels)
-        return cls(np.append(far, near.index), labels)
+        return cls(np.append(far, near.rows), labels)
 
     def joined(self, other: Sample) -> Sample:
         """With further blocks, to which their rows move."""
-        staying = ~np.isin(self.index, other.index)
+        staying = ~np.isin(self.rows, other.rows)
         labels = np.append(self.labels[staying], self.labels.max() + 1 + other.labels)
-        return Sample(np.append(self.index[staying], other.index), labels)
+        return Sample(np.append(self.rows[staying], other.rows), labels)
 
     def some(self, most_rows: float, rng: np.random.RandomState) -> Sample:
         """Whole blocks, drawn at random until they hold ``most_rows``."""
-        if len(self.index) <= most_rows:
+        if len(self.rows) <= most_rows:
             return self
         sizes = np.bincount(self.labels)
         order = rng.permutation(len(sizes))
         chosen = np.zeros(len(sizes), dtype=bool)
         chosen[order[: 1 + np.searchsorted(np.cumsum(sizes[order]), most_rows)]] = True
-        return Sample(self.index[chosen[self.labels]], self.labels[chosen[self.labels]])
+        return Sample(self.rows[chosen[self.labels]], self.labels[chosen[self.labels]])
 
     def problem(self, search: Search, training: Training, candidate: Candidate) -> Problem:
         """The objective of a kernel on these blocks."""
-        rows, covariance = training.rows.take(self.index), candidate.covariance
+        rows, covariance = training.rows.take(self.rows), candidate.covariance
         return Problem(
             covariance,
             chunked(search.engine, rows, self.labels, covariance),

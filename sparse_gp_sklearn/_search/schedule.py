@@ -34,6 +34,8 @@ BADLY_EXPLAINED = 6.0
 _RARE = 0.2
 #: The most rounds in which the kernel and the likelihood take turns.
 _TURNS = 4
+#: Stands in for the variance of left-out errors where there are sites.
+_SITE_ERROR = 0.3
 #: The rows in a block of a look at all rows.
 SCAN = 128
 #: The last stage only estimates the objective, so it stops at this multiple of the tolerance.
@@ -51,7 +53,19 @@ def race(
     whole, training = training, _balanced(search, training)
     X, plan = training.rows.X, stages(training.rows.size, refined)
     field = [Estimate(entrants.first())]
+
+    def roughened(leader: Estimate) -> Estimate:
+        if leader.candidate.hyperprior is None:
+            return leader
+        error = _SITE_ERROR
+        if not training.reading.sites:
+            found = _residuals(search, training, leader, sample.some(STAGES[0], search.rng))
+            error = float(np.median(found.error**2))
+        return replace(leader, candidate=entrants.roughened(leader.candidate, error))
+
     for number, (size, block_size) in enumerate(plan, 1):
+        if number == len(plan):
+            field = list(map(roughened, field))
         slack = LAST_SLACK if number == len(plan) and not refined else SLACK
         sample = Sample.cut(field[0].candidate.covariance, X, size, block_size, search.rng)
         if number == 1:
@@ -68,7 +82,7 @@ def race(
         problem = sample.problem(search, training, field[0].candidate)
         field = heat(search, f"stage {number}", problem, field, slack)
         if number == 1 and field[0].candidate.hyperprior:
-            field = [replace(field[0], candidate=entrants.roughened(field[0].candidate))]
+            field = [roughened(field[0])]
             field = heat(search, "roughness", problem, field, slack)
         if training.reading.sites:
             training, field = _with_parameters(search, training, problem, field, slack)
@@ -79,7 +93,7 @@ def race(
 
     if (bad := _badly_explained(search, training, sample, field[0])) is not None:
         if np.ndim(training.trust):
-            pardoned = np.isin(np.arange(len(training.data)), training.members(bad.index)[0])
+            pardoned = np.isin(np.arange(len(training.data)), training.members(bad.rows)[0])
             training = replace(training, trust=np.where(pardoned, 1.0, training.trust))
         problem = (sample := sample.joined(bad)).problem(search, training, field[0].candidate)
         field += finer(search, training, sample, field[0])
@@ -151,9 +165,7 @@ def _with_warp(
     return training, leader
 
 
-def _all_residuals(
-    search: Search, training: Training, leader: Estimate, every: Sample
-) -> Residuals:
+def _residuals(search: Search, training: Training, leader: Estimate, every: Sample) -> Residuals:
     return Residuals.of(
         search.engine, training, every, independent(search.engine, leader.candidate)
     )
@@ -170,15 +182,15 @@ def _with_noise(
     """Effects of single values, then varying noise and outliers."""
     table, every = leader.candidate.covariance.table, None
     if table and (lattices := lattices_of(table.basis.columns, training.data.X)):
-        found = _all_residuals(search, training, leader, every := _all_rows(training, leader, SCAN))
+        found = _residuals(search, training, leader, every := _all_rows(training, leader, SCAN))
         if (richer := with_effects(training, found, lattices)) is not training:
             training, problem = richer, sample.problem(search, richer, leader.candidate)
             leader = climb(search, "effects", problem, leader, SLACK)
     training, leader = reweighted(search, training, sample, leader)
-    if np.ndim(training.trust) and training.rows.size > len(sample.index):
+    if np.ndim(training.trust) and training.rows.size > len(sample.rows):
         every = every or _all_rows(training, leader, SCAN)
         for _ in range(2):  # an outlier spoils its neighbours' residuals until it is discounted
-            training = trusted(training, _all_residuals(search, training, leader, every))
+            training = trusted(training, _residuals(search, training, leader, every))
     return training, leader
 
 
@@ -186,11 +198,11 @@ def _badly_explained(
     search: Search, training: Training, sample: Sample, leader: Estimate
 ) -> Sample | None:
     """The worst blocks among all rows, which may hold a local event that the sample missed."""
-    if training.reading.sites or search.interrupted or training.rows.size <= len(sample.index):
+    if training.reading.sites or search.interrupted or training.rows.size <= len(sample.rows):
         return None
     every = _all_rows(training, leader, SCAN // 2)
-    squares = np.minimum(_all_residuals(search, training, leader, every).z ** 2, 25.0).mean(axis=1)
-    blocks = every.labels[training.members(every.index)[1]]
+    squares = np.minimum(_residuals(search, training, leader, every).z ** 2, 25.0).mean(axis=1)
+    blocks = every.labels[training.members(every.rows)[1]]
     misfit = np.bincount(blocks, squares) / np.bincount(blocks)
     worst = np.argsort(-misfit)[: STAGES[-1] // (4 * SCAN)]
     index = np.flatnonzero(np.isin(every.labels, worst[misfit[worst] > BADLY_EXPLAINED]))

@@ -26,6 +26,8 @@ NOISE_SHARE = 0.1
 _RESTART_RANGE = 3.0
 #: Rows that a kernel's typical variance is measured on.
 _PROBE_ROWS = 64
+#: A start that keeps only some columns is worth trying if they are under this share.
+_FEW_KEPT = 0.1
 #: Cells of the grid on which periods are sought, and the strongest that are tried.
 _CELLS, _PERIODS = 2**14, 3
 
@@ -189,6 +191,26 @@ def clustered(candidate: Candidate, scales: Scales, rows: Rows) -> list[HostArra
     if candidate.hyperprior or np.array_equal(local := local_spread(rows.X), column_spread(rows.X)):
         return []
     return [typical(candidate, replace(scales, spread=local))]
+
+
+def screened(candidate: Candidate, theta: HostArray, rows: Rows) -> list[HostArray]:
+    """A default kernel's theta in which only the columns that clearly correlate with y count.
+
+    Among thousands of columns, the gradient at an even start cannot single them out.
+    """
+    table = candidate.covariance.table
+    if not (table and candidate.hyperprior and rows.y.shape[1] == 1):
+        return []
+    (effects, terms, _), y = table.basis.expand(rows.X).effects, rows.y[:, 0] - rows.y.mean()
+    effects = effects - effects.mean(axis=0)
+    squares = (y @ effects) ** 2 / (y @ y * np.sum(effects**2, axis=0) + 1e-300)
+    clear = rows.size * squares > 2.0 * np.log(len(terms)) + 4.0
+    kept = np.isin(table.basis.source, table.basis.source[terms[clear]])
+    if not 0 < kept.mean() < _FEW_KEPT:
+        return []
+    theta = theta.copy()
+    theta[table.share.slot] += np.where(kept, -1.0, 1.0) * np.log(kept.mean())
+    return [theta]
 
 
 def periodic(covariance: Covariance, theta: HostArray, rows: Rows) -> list[HostArray]:
