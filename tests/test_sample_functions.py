@@ -65,12 +65,12 @@ def test_features_reproduce_each_term_of_the_table_kernel():
     rows = np.column_stack([rng.choice(values, 30) for values in choices])
     for term in range(count):
         share = np.where(np.arange(count) == term, 1.0, 1e-3)
-        roughness = np.where(np.arange(3) == term % 4, 30.0, 0.05)
+        roughness = np.where(np.arange(2) == term % 3, 30.0, 0.05)
         check_features(2.0 * TableKernel(columns, [1, 2, 300, 1, 1], share, roughness), rows)
 
 
 def test_features_need_no_coordinates():
-    kernel = TableKernel([{"levels": 40}], [1.0], np.ones(3), np.ones(3))
+    kernel = TableKernel([{"levels": 40}], [1.0], np.ones(3), np.ones(2))
     check_features(kernel, np.arange(-1.0, 9)[:, None])
 
 

@@ -58,7 +58,7 @@ def kernel_of(columns, seed=0):
     rng, count = np.random.default_rng(seed), len(Basis(columns).terms)
     scales = [column.get("unit", (0, 1))[1] * rng.uniform(0.7, 1.5) for column in columns]
     share = rng.uniform(0.2, 1, count) / len(columns) ** 1.5
-    return TableKernel(columns, scales, share, rng.uniform(0.3, 3, 3))
+    return TableKernel(columns, scales, share, rng.uniform(0.3, 3, 2))
 
 
 def compiled(kernel, width):
@@ -114,7 +114,7 @@ def oracle(kernel, X, Z):
         values = [[term_value(column, term, a, b) for b in Z[:, c]] for a in X[:, c]]
         (effects if term.additive else squared)[:] += weight * np.array(values)
     # The Matérn profiles share one rate of decay, which is that of Matérn 3/2.
-    profiles = [Matern(math.sqrt(2 * nu / 3), nu=nu) for nu in (0.5, 1.5, 2.5)] + [RBF(1.0)]
+    profiles = [Matern(math.sqrt(2 * nu / 3), nu=nu) for nu in (0.5, 1.5)] + [RBF(1.0)]
     values = [profile(np.sqrt(squared).reshape(-1, 1), [[0.0]]) for profile in profiles]
     mixed = np.average(values, axis=0, weights=[*kernel.roughness, 1.0])
     return mixed.reshape(squared.shape) + effects

@@ -109,7 +109,7 @@ class _Compiler:
             alpha = self.parameter(kernel, "alpha", Role.OTHER)
             return Quadratic(columns, self.parameter(kernel, "length_scale", Role.LENGTH), alpha)
         if kind is TableKernel:
-            roughness = self.parameter(kernel, "roughness", Role.OTHER, 3)
+            roughness = self.parameter(kernel, "roughness", Role.OTHER, 2)
             share = self.parameter(kernel, "share", Role.OTHER, np.size(kernel.share))
             return TableKernel.leaf(kernel, columns, roughness, share)
         if kind is sk.DotProduct:

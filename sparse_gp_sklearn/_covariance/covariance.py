@@ -56,7 +56,7 @@ class Covariance:
     @property
     def matrices_held(self) -> int:
         """About how many matrices of its own size an evaluation keeps alive."""
-        held = {SquaredExponential: 1, Table: 8}
+        held = {SquaredExponential: 1, Table: 7}
         return 1 + sum(held.get(type(leaf), 2) for leaf in self.leaves)
 
     @property

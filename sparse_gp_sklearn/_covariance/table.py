@@ -5,7 +5,7 @@ With a weight w for each term of :mod:`.basis`::
     s = Σ w (coordinate − coordinate')² + Σ w (1 − match)
     k = profile(s) + Σ w effect · effect' + Σ w match
 
-The profile mixes Matérn 1/2, 3/2 and 5/2, which share one exponential, with the RBF.
+The profile mixes Matérn 1/2 and 3/2, which share one exponential, with the RBF.
 """
 
 from __future__ import annotations
@@ -24,8 +24,8 @@ from .radial import MOST_DECAY, Distances, decay
 
 #: The Matérn profiles are functions of ``r = √(STRETCH s)``.
 STRETCH = 3.0
-#: Each profile, as a sum of ``exp(−r)``, ``r exp(−r)``, ``r² exp(−r)`` and ``exp(−s/2)``.
-_PROFILES = np.array([[1, 0, 0, 0], [1, 1, 0, 0], [1, 1, 1 / 3, 0], [0, 0, 0, 1]])
+#: Each profile, as a sum of ``exp(−r)``, ``r exp(−r)`` and ``exp(−s/2)``.
+_PROFILES = np.array([[1.0, 0.0, 0.0], [1.0, 1.0, 0.0], [0.0, 0.0, 1.0]])
 #: Levels of a large category are embedded as random signs in this many coordinates.
 _SIGNS = 8
 #: A coordinate with under this share of the largest weight, and of one, doesn't decide who is near.
@@ -67,7 +67,7 @@ class Table(Leaf):
     #: A term's weight is its share times its factor.
     share: Parameter
     factor: HostArray
-    #: The odds of the three Matérn profiles against the RBF.
+    #: The odds of the two Matérn profiles against the RBF.
     roughness: Parameter
 
     def weights(self, theta: HostArray) -> HostArray:
@@ -75,7 +75,7 @@ class Table(Leaf):
         return np.asarray(self.share.read(theta) * self.factor)
 
     def mixture(self, theta: HostArray) -> HostArray:
-        """The shares of Matérn 1/2, 3/2, 5/2 and the RBF."""
+        """The shares of Matérn 1/2, 3/2 and the RBF."""
         odds = np.append(self.roughness.read(theta), 1.0)
         return np.asarray(odds / odds.sum())
 
@@ -144,7 +144,7 @@ class Table(Leaf):
         backend, xp, move = at.backend, at.backend.xp, at.backend.asarray
         (x, z), weights = self._expand(at, X, Z), self.weights(at.theta)
         mixture = self.mixture(at.theta)
-        w0, w1, w2, w3 = (mixture @ _PROFILES).tolist()
+        w0, w1, w2 = (mixture @ _PROFILES).tolist()
 
         def pair(a: Side, b: Side) -> tuple[Array, Array]:
             left = move(a.values)
@@ -163,12 +163,10 @@ class Table(Leaf):
         xp.exp(xp.clip(smooth, -MOST_DECAY, None, out=smooth), out=smooth)
         r = xp.sqrt(s, out=s)
         decayed = decay(backend, r, capped=not matches)
-        K = r * w2
-        K += w1
-        K *= r
+        K = r * w1
         K += w0
         K *= decayed
-        K += w3 * smooth
+        K += w2 * smooth
         Fx, Fz = pair(x.effects, z.effects)
         own = move(weights[x.effects.terms])
         K += Fx @ (Fz * own).mT
@@ -178,14 +176,12 @@ class Table(Leaf):
         @cache
         def pieces() -> tuple[list[Array], Array]:
             """What the profiles are made of, and ``−2 dK/ds``. A search pulls back twice."""
-            once = decayed * r
             # Coincident points drop out, but must not divide by zero.
             slope = float(mixture[0]) / (r + _COINCIDENT)
-            slope += w1 - 2.0 * w2
+            slope += w1
             slope *= decayed
-            slope += w2 * once
-            slope += (w3 / STRETCH) * smooth
-            return [decayed, once, once * r, smooth], slope
+            slope += (w2 / STRETCH) * smooth
+            return [decayed, decayed * r, smooth], slope
 
         def pullback(K_bar: Array) -> Array:
             if K_bar.ndim < K.ndim or tuple(K_bar.shape[:-1]) != tuple(K.shape[:-1]):

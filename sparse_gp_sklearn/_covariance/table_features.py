@@ -20,7 +20,7 @@ from .frequencies import RAREST, matern_squares, on_sphere, stratified_tails, wa
 from .table import STRETCH, Table
 
 #: The ν of each profile, in the order of their shares.
-_SMOOTHNESS = (0.5, 1.5, 2.5, math.inf)
+_SMOOTHNESS = (0.5, 1.5, math.inf)
 
 
 def _expand(basis: Basis, X: HostArray) -> Expanded:

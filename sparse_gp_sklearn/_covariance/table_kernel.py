@@ -35,8 +35,8 @@ class TableKernel(Kernel):
         is in the column's units. A category has levels that lie one apart.
     share : array of shape (n_terms,)
         Each term's share of its column's effect, in the order of ``terms``.
-    roughness : array of shape (3,)
-        The odds of Matérn 1/2, 3/2 and 5/2 against the RBF, in the function of the distance.
+    roughness : array of shape (2,)
+        The odds of Matérn 1/2 and 3/2 against the RBF, in the function of the distance.
     share_bounds : pair of floats or "fixed", default=(1e-40, 1e20)
         The bounds on ``share``.
 
@@ -74,7 +74,7 @@ class TableKernel(Kernel):
     @property
     def hyperparameter_roughness(self) -> Hyperparameter:
         """The specification of ``roughness``."""
-        return Hyperparameter("roughness", "numeric", _ROUGHNESS_BOUNDS, 3)
+        return Hyperparameter("roughness", "numeric", _ROUGHNESS_BOUNDS, 2)
 
     @property
     def hyperparameter_share(self) -> Hyperparameter:
@@ -102,10 +102,10 @@ class TableKernel(Kernel):
     def _evaluate(self, X: ArrayLike, Y: ArrayLike | None) -> Any:
         rows = np.atleast_2d(np.asarray(X, dtype=float))
         others = None if Y is None else np.atleast_2d(np.asarray(Y, dtype=float))
-        slot = None if self.hyperparameter_share.fixed else slice(3, None)
+        slot = None if self.hyperparameter_share.fixed else slice(2, None)
         roughness, share = (np.ravel(value) for value in (self.roughness, self.share))
         columns = np.arange(rows.shape[1])
-        leaf = self.leaf(columns, Parameter(roughness, slice(3)), Parameter(share, slot))
+        leaf = self.leaf(columns, Parameter(roughness, slice(2)), Parameter(share, slot))
         return leaf(Arguments(NUMPY, self.theta, rows, others, False))
 
     def __call__(

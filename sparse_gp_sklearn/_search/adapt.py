@@ -18,7 +18,7 @@ from .._likelihood.warp import Warp
 from .design import number
 from .problem import Search
 from .race import SLACK, STAGES, Estimate, heat, starts
-from .residuals import Residuals, independent
+from .residuals import Residuals, left_out
 from .samples import Sample
 
 #: The powers of the target that are tried. The first is no warp.
@@ -29,6 +29,10 @@ OUTLYING = 3.0
 _GROSS = 8.0
 #: The most rounds in which discounting outliers uncovers more.
 _ROUNDS = 4
+#: Each fitted hyperparameter hides this many rows' variance: Akaike's two, and one for calibration.
+OPTIMISM = 3.0
+#: Errors with under this share of the variance of y hold no outliers and no noise to speak of.
+_NEXT_TO_NOTHING = 1e-3
 #: Varying noise is smooth, so it must gain only this share of what discounting single rows must.
 _FOR_NOISE = 0.2
 #: Of rows that could cross the range of the targets, about one does. This many show a bound.
@@ -49,14 +53,6 @@ def adapts(training: Training) -> bool:
     return bool(learns and n_targets == 1 and n >= ENOUGH_ROWS)
 
 
-def _left_out(
-    search: Search, training: Training, sample: Sample, leader: Estimate, y: HostArray | None = None
-) -> Residuals:
-    return Residuals.of(
-        search.engine, training, sample, independent(search.engine, leader.candidate), y=y
-    )
-
-
 def _standardised(z: HostArray) -> HostArray:
     """In robust standard deviations from the median."""
     low, middle, high = np.quantile(z, [0.16, 0.5, 0.84])
@@ -73,7 +69,7 @@ def rewarped(search: Search, training: Training, sample: Sample, leader: Estimat
     y = data.y[training.members(sample.rows)[0]]
     warped = np.hstack([warp.forward(y) for warp in warps])
     warped -= warped.mean(axis=0)
-    found = _left_out(search, training, sample, leader, warped)
+    found = left_out(search, training, sample, leader, warped)
     count = found.times * np.broadcast_to(training.trust, len(data))[found.members]
     fits = count @ np.log(np.hstack([warp.slope(y) for warp in warps]))
     fits -= 0.5 * count.sum() * np.log(count @ found.z**2 + 1e-300)
@@ -86,6 +82,8 @@ def rewarped(search: Search, training: Training, sample: Sample, leader: Estimat
 
 def with_effects(training: Training, found: Residuals, lattices: list[Lattice]) -> Training:
     """The training with any effects of single values that all rows' residuals show."""
+    if _needed(found) > 4 * NEEDED:  # along a number, neighbours would explain the same
+        lattices = [lattice for lattice in lattices if not lattice.step]
     effects = learn_effects(
         lattices, training.data.X, found.error[:, 0], training.each.weight, 0.5 * _needed(found)
     )
@@ -149,7 +147,10 @@ def reweighted(
 
     The mean has been learned first, so that neither can swallow signal.
     """
-    found = _left_out(search, training, sample, leader)
+    found = left_out(search, training, sample, leader)
+
+    if np.mean(found.error**2) < _NEXT_TO_NOTHING:
+        return training, leader
 
     def consider(other: Training, afresh: bool = False, share: float = 1.0) -> bool:
         nonlocal training, leader, found
@@ -157,13 +158,15 @@ def reweighted(
         problem = sample.problem(search, other, leader.candidate)
         rival = heat(search, "noise", problem, entrants, SLACK)[0]
         if better := _predicts_better(
-            after := _left_out(search, other, sample, rival), found, afresh, share
+            after := left_out(search, other, sample, rival), found, afresh, share
         ):
             training, leader, found = other, rival, after
         return better
 
     def outliers_dominate() -> bool:
-        return bool(np.mean(_standardised(found.z[:, 0]) ** 2) > _GROSS)
+        """Or else the kernel has absorbed them, and left next to no noise."""
+        absorbed = _needed(found) == _MOST_NEEDED and training.rows.size <= STAGES[0]
+        return absorbed or bool(np.mean(_standardised(found.z[:, 0]) ** 2) > _GROSS)
 
     # Such outliers would pass for noise that varies, and may have hidden the signal too.
     for _ in range(_ROUNDS):
@@ -191,7 +194,7 @@ def optimism(leader: Estimate, rows: Rows) -> float:
     curvature = np.asarray(hyperprior(leader.candidate.theta, curved=True).information)
     prior_share = np.trace(np.linalg.solve(H, curvature))
     size = rows.size + rows.repeats.sum()
-    return float(np.sqrt(1.0 + 2.0 * np.clip(len(H) - prior_share, 0.0, size) / size))
+    return float(np.sqrt(1.0 + OPTIMISM * np.clip(len(H) - prior_share, 0.0, size) / size))
 
 
 def calibrated(training: Training, found: Residuals, leader: Estimate) -> Gaussian:

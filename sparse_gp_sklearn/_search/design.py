@@ -21,6 +21,8 @@ AMPLITUDE_BOUNDS = (1e-6, 1e3)
 _WEIGHT_BOUNDS = (1e-14, 1e14)
 #: Columns are measured on at most this many rows.
 _ROWS = 2**15
+#: The share of the rows that shows how crowded an end of a column is.
+_EDGE = 0.02
 #: A curve has this many straight pieces. With fewer rows than that for each column, it has none.
 PIECES = 8
 #: A column that is correlated less than this with its ranks gets those as a coordinate too.
@@ -54,7 +56,13 @@ def number(values: HostArray, curved: bool = True) -> Column:
     centre, spread = float(np.median(values)), float(local_spread(values[:, None])[0])
     z, distinct = (values - centre) / spread, (distinct - centre) / spread
     low, high = distinct[[0, -1]].tolist()
-    line = (2 * low - high, 2 * high - low, 1.0 / float((z / (high - low)).std() * (high - low)))
+    # A line goes on beyond an end as far as rows crowd up to it, and by the range at most.
+    span, (inner_low, inner_high) = high - low, np.quantile(z, [_EDGE, 1 - _EDGE])
+    below, above = (
+        span * min(2 * _EDGE * span / max(rim, _EDGE * span), 1.0)
+        for rim in (inner_low - low, high - inner_high)
+    )
+    line = (float(low - below), float(high + above), 1.0 / float((z / span).std() * span))
     column: Column = {"unit": (centre, spread), "line": line, "gaps": bool(missing.any())}
     if curved and len(distinct) > 2:
         # Half of the weight goes to distinct values, so that a common one cannot take every knot.
@@ -171,7 +179,7 @@ def default_kernel(columns: Sequence[Column], variance: float) -> Kernel:
     """An amplitude times a table kernel whose shares are the terms' weights."""
     basis = Basis(columns)
     table = TableKernel(
-        columns, basis.spread, np.ones(len(basis.terms)), np.ones(3), _WEIGHT_BOUNDS
+        columns, basis.spread, np.ones(len(basis.terms)), np.ones(2), _WEIGHT_BOUNDS
     )
     return ConstantKernel(variance, tuple(variance * b for b in AMPLITUDE_BOUNDS)) * table
 

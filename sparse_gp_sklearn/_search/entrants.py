@@ -20,7 +20,7 @@ from .settings import Settings
 from .starts import NOISE_SHARE, Candidate, Scales, proportioned, random_start, typical
 
 #: The log variances with which the profiles start, beside the errors', roughest first.
-_ROUGH_START = np.array([-4.0, -2.0, 0.0])
+_ROUGH_START = np.array([-3.0, -1.0])
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,12 +88,14 @@ class Entrants:
         theta[ROUGHNESS] = np.maximum(theta[ROUGHNESS], least)
         return self._default(list(table.basis.columns)).at(theta)
 
-    def grown(self, candidate: Candidate) -> Candidate:
-        """A default kernel with all its terms, and the values that it has found so far."""
+    def grown(self, candidate: Candidate, pieces: bool) -> Candidate:
+        """A default kernel with its curves, and its pieces if asked, at the values found so far."""
         if candidate.hyperprior is None or (table := candidate.covariance.table) is None:
             return candidate
         relevance = table.basis.spread / table.length_scales(candidate.theta)
-        whole = self._default(with_pieces(self._columns, relevance, self.training.rows.size))
+        whole = self._default(
+            with_pieces(self._columns, relevance, pieces * self.training.rows.size)
+        )
         return whole.carried_over(candidate.covariance) or whole
 
     def pruned(self, candidate: Candidate) -> Candidate:

@@ -16,7 +16,7 @@ from .._execution.backend import HostArray
 from .optimisers import Point
 
 #: Where theta holds the odds of the profiles.
-ROUGHNESS = slice(1, 4)
+ROUGHNESS = slice(1, 3)
 #: The t's scale at one row a column, its growth with their number, and its range.
 TIE, _TIE_GROWTH, _TIE_RANGE = 0.5, 0.4, (0.5, 2.0)
 #: In nats: the price of a log weight that lies e times as far out.
@@ -62,7 +62,7 @@ class Hyperprior:
             kind = "value" if term.kind == "level" and not term.additive else term.kind
             places.setdefault((kind, term.additive), []).append(place)
         centre, n_columns = covariance.theta.copy(), max(len(set(basis.source)) - 1, 1)
-        centre[ROUGHNESS] = [-3.0, -1.0, 0.0]
+        centre[ROUGHNESS] = [-3.0, -0.5]
         centre[first] = np.log(np.where(basis.additive, _EFFECT_SHARE, 1.0) / n_columns)
         start = centre.copy()
         start[places.get(("curve", True), [])] -= CURVES_BELOW

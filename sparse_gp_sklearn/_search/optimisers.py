@@ -222,7 +222,7 @@ def lbfgs(
         free = (
             np.clip(result.x - result.jac, *((bounds - x[:, None]) / scale[:, None]).T) - result.x
         )
-        stuck = not result.success and free @ free * size > max(stopping.gain, _LOST_GAIN)
+        stuck = free @ free * size > max(stopping.gain, _LOST_GAIN)
         status = Status.FAILED if stuck else Status.CONVERGED
     if failed and status is Status.CONVERGED:
         status = Status.FAILED

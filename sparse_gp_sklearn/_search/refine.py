@@ -8,6 +8,7 @@ import numpy as np
 
 from .._execution.backend import HostArray
 from .._validation import is_auto
+from .hyperprior import ROUGHNESS
 from .layout import Layout, Setup
 from .optimisers import lbfgs, run_callable
 from .problem import Problem, Search
@@ -21,6 +22,8 @@ _FEW_POINTS = 96
 _ROWS_EACH = (16, 64)
 #: A pseudo-point's unit of movement is this many length scales, times √M.
 _POINT_STEP = 0.25
+#: The log odds of the rough profiles in a start for few pseudo-points, which favour the RBF.
+_NEARLY_SMOOTH = (-8.0, -6.0)
 #: From this block size, at power 1, the objective curves much as that of independent blocks does.
 _LARGE_BLOCK = 64
 
@@ -53,7 +56,7 @@ def _within_reach(search: Search, problem: Problem, estimate: Estimate) -> Estim
     covariance, thetas = candidate.covariance, [candidate.theta]
     if covariance.table and candidate.hyperprior:
         thetas.append(candidate.theta.copy())
-        thetas[1][covariance.table.roughness.slot] = -2 * np.arange(4, 1, -1)
+        thetas[1][ROUGHNESS] = _NEARLY_SMOOTH
     for factor in (3.0, 1.0, 0.3, 0.1):
         shape = lengthened(covariance, thetas[candidate.hyperprior is not None], factor)
         thetas.append(proportioned(covariance, search.scales, shape, NOISE_SHARE))

@@ -15,13 +15,13 @@ from .._inference.posterior import Posterior, Sums
 from .._inference.prior import Prior
 from .._likelihood.effects import Effects
 from .._likelihood.gaussian import Gaussian
-from .problem import chunked
-from .race import STAGES
+from .problem import Search, chunked
+from .race import STAGES, Estimate
 from .samples import Sample
 from .starts import Candidate
 
 
-def independent(engine: Engine, candidate: Candidate) -> Posterior:
+def _independent(engine: Engine, candidate: Candidate) -> Posterior:
     """The posterior of no pseudo-points, under which blocks are independent."""
     zeros, covariance = engine.backend.zeros, candidate.covariance
     prior = Prior.build(covariance, zeros(0, len(covariance.spread)))
@@ -115,3 +115,15 @@ class Residuals(NamedTuple):
         size = int(min(round(ends[-1]), most))
         index = np.searchsorted(ends, (np.arange(size) + 0.5) * ends[-1] / size)
         return Residuals(*(field[index] for field in self))
+
+
+def left_out(
+    search: Search,
+    training: Training,
+    sample: Sample,
+    estimate: Estimate,
+    y: HostArray | None = None,
+) -> Residuals:
+    """Each observation's prediction from the rest of its block."""
+    posterior = _independent(search.engine, estimate.candidate)
+    return Residuals.of(search.engine, training, sample, posterior, y=y)

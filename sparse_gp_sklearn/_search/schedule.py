@@ -23,10 +23,10 @@ from .race import (
     finer,
     heat,
     stages,
-    starts,
 )
-from .residuals import Residuals, independent
+from .residuals import left_out
 from .samples import Sample, compact_blocks
+from .stage import Stage
 
 #: A block is badly explained above this mean square of residuals, none counting for over 5 sd.
 BADLY_EXPLAINED = 6.0
@@ -34,8 +34,6 @@ BADLY_EXPLAINED = 6.0
 _RARE = 0.2
 #: The most rounds in which the kernel and the likelihood take turns.
 _TURNS = 4
-#: Stands in for the variance of left-out errors where there are sites.
-_SITE_ERROR = 0.3
 #: The rows in a block of a look at all rows.
 SCAN = 128
 #: The last stage only estimates the objective, so it stops at this multiple of the tolerance.
@@ -53,39 +51,18 @@ def race(
     whole, training = training, _balanced(search, training)
     X, plan = training.rows.X, stages(training.rows.size, refined)
     field = [Estimate(entrants.first())]
-
-    def roughened(leader: Estimate) -> Estimate:
-        if leader.candidate.hyperprior is None:
-            return leader
-        error = _SITE_ERROR
-        if not training.reading.sites:
-            found = _residuals(search, training, leader, sample.some(STAGES[0], search.rng))
-            error = float(np.median(found.error**2))
-        return replace(leader, candidate=entrants.roughened(leader.candidate, error))
-
     for number, (size, block_size) in enumerate(plan, 1):
-        if number == len(plan):
-            field = list(map(roughened, field))
         slack = LAST_SLACK if number == len(plan) and not refined else SLACK
         sample = Sample.cut(field[0].candidate.covariance, X, size, block_size, search.rng)
+        stage = Stage(search, training, entrants, sample, f"stage {number}", slack)
         if number == 1:
-            field = starts(search, training, sample, field[0].candidate)
+            field = stage.first(field[0])
         elif number == 2:
-            field = [
-                replace(e, candidate=entrants.grown(e.candidate), information=None) for e in field
-            ]
-            field += finer(search, training, sample, field[0]) if size > plan[0][0] else []
+            field = stage.second(field, denser=size > plan[0][0])
         else:
-            field = [
-                replace(e, candidate=entrants.pruned(e.candidate), information=None) for e in field
-            ]
-        problem = sample.problem(search, training, field[0].candidate)
-        field = heat(search, f"stage {number}", problem, field, slack)
-        if number == 1 and field[0].candidate.hyperprior:
-            field = [roughened(field[0])]
-            field = heat(search, "roughness", problem, field, slack)
+            field = stage.last(field)
         if training.reading.sites:
-            training, field = _with_parameters(search, training, problem, field, slack)
+            training, field = _with_parameters(stage, field)
         elif adapts(training) and not search.interrupted and number < len(plan):
             training, field[0] = _with_warp(search, training, sample, field[0])
             if number == len(plan) - 1:
@@ -95,9 +72,10 @@ def race(
         if np.ndim(training.trust):
             pardoned = np.isin(np.arange(len(training.data)), training.members(bad.rows)[0])
             training = replace(training, trust=np.where(pardoned, 1.0, training.trust))
-        problem = (sample := sample.joined(bad)).problem(search, training, field[0].candidate)
+        sample = sample.joined(bad)
         field += finer(search, training, sample, field[0])
-        field = heat(search, "all rows", problem, field, 3 * SLACK)
+        field = Stage(search, training, entrants, sample, "all rows", 3 * SLACK).run(field)
+    problem = sample.problem(search, training, field[0].candidate)
     field = _with_latecomers(search, problem, field, entrants, slack, refined)
     return training if len(X) == whole.rows.size else whole, field, sample
 
@@ -138,19 +116,19 @@ def _balanced(search: Search, training: Training) -> Training:
     return Training.start(data.take(rare | (search.rng.random(len(data)) < share)), likelihood)
 
 
-def _with_parameters(
-    search: Search, training: Training, problem: Problem, entrants: list[Estimate], slack: float
-) -> tuple[Training, list[Estimate]]:
+def _with_parameters(stage: Stage, field: list[Estimate]) -> tuple[Training, list[Estimate]]:
     """Learn a likelihood's own parameters, in turns with the kernel."""
+    search, training = stage.search, stage.training
+    problem = stage.sample.problem(search, training, field[0].candidate)
     assert problem.sites is not None
     for _ in range(_TURNS * bool(problem.sites.likelihood.learned)):
-        if not np.isfinite(problem.value(entrants[0].candidate.theta)):
+        if not np.isfinite(problem.value(field[0].candidate.theta)):
             break
         gain = problem.sites.learn()
-        entrants = heat(search, "likelihood", problem, entrants, slack)
-        if gain < slack * search.tol * problem.size:
+        field = heat(search, "likelihood", problem, field, stage.slack)
+        if gain < stage.slack * search.tol * problem.size:
             break
-    return training.under(problem.sites.likelihood), entrants
+    return training.under(problem.sites.likelihood), field
 
 
 def _with_warp(
@@ -165,12 +143,6 @@ def _with_warp(
     return training, leader
 
 
-def _residuals(search: Search, training: Training, leader: Estimate, every: Sample) -> Residuals:
-    return Residuals.of(
-        search.engine, training, every, independent(search.engine, leader.candidate)
-    )
-
-
 def _all_rows(training: Training, leader: Estimate, block_size: int) -> Sample:
     X = training.rows.X
     return Sample(np.arange(len(X)), compact_blocks(leader.candidate.covariance, X, block_size))
@@ -182,7 +154,7 @@ def _with_noise(
     """Effects of single values, then varying noise and outliers."""
     table, every = leader.candidate.covariance.table, None
     if table and (lattices := lattices_of(table.basis.columns, training.data.X)):
-        found = _residuals(search, training, leader, every := _all_rows(training, leader, SCAN))
+        found = left_out(search, training, every := _all_rows(training, leader, SCAN), leader)
         if (richer := with_effects(training, found, lattices)) is not training:
             training, problem = richer, sample.problem(search, richer, leader.candidate)
             leader = climb(search, "effects", problem, leader, SLACK)
@@ -190,7 +162,7 @@ def _with_noise(
     if np.ndim(training.trust) and training.rows.size > len(sample.rows):
         every = every or _all_rows(training, leader, SCAN)
         for _ in range(2):  # an outlier spoils its neighbours' residuals until it is discounted
-            training = trusted(training, _residuals(search, training, leader, every))
+            training = trusted(training, left_out(search, training, every, leader))
     return training, leader
 
 
@@ -201,7 +173,7 @@ def _badly_explained(
     if training.reading.sites or search.interrupted or training.rows.size <= len(sample.rows):
         return None
     every = _all_rows(training, leader, SCAN // 2)
-    squares = np.minimum(_residuals(search, training, leader, every).z ** 2, 25.0).mean(axis=1)
+    squares = np.minimum(left_out(search, training, every, leader).z ** 2, 25.0).mean(axis=1)
     blocks = every.labels[training.members(every.rows)[1]]
     misfit = np.bincount(blocks, squares) / np.bincount(blocks)
     worst = np.argsort(-misfit)[: STAGES[-1] // (4 * SCAN)]

@@ -16,7 +16,7 @@ from .._execution.backend import HostArray
 from .._execution.chunks import Rows
 from .._geometry import GAP, column_spread, local_spread
 from .design import with_length_scales
-from .hyperprior import Hyperprior
+from .hyperprior import ROUGHNESS, Hyperprior
 
 #: Bounds on the noise that we add, relative to the variance of y.
 _NOISE_BOUNDS = (1e-10, 1e2)
@@ -88,6 +88,12 @@ class Candidate:
         inside = np.clip(theta, *inner_bounds(self.covariance).T)
         return replace(self, covariance=self.covariance.at(inside))
 
+    def with_least_noise(self, least: float) -> Candidate:
+        """The same kernel, with a higher lower bound on any learned noise."""
+        bounds, noise = self.covariance.bounds.copy(), self.covariance.roles == Role.NOISE
+        bounds[noise, 0] = np.clip(np.log(least + 1e-300), *bounds[noise].T)
+        return replace(self, covariance=replace(self.covariance, bounds=bounds)).at(self.theta)
+
     def kernel(self) -> Kernel:
         """A new scikit-learn kernel with the current hyperparameters."""
         kernel = clone(self.template)
@@ -116,7 +122,8 @@ class Candidate:
         )
         pairs = zip(new.basis.terms, starts, strict=True)
         theta[new.share.slot] = [weights.get(term, otherwise) for term, otherwise in pairs]
-        theta[:4], theta[self.hyperprior.noise] = earlier.theta[:4], earlier.theta[-1]
+        theta[: ROUGHNESS.stop] = earlier.theta[: ROUGHNESS.stop]
+        theta[self.hyperprior.noise] = earlier.theta[-1]
         return self.at(theta)
 
 
