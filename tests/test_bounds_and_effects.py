@@ -95,7 +95,8 @@ def test_functions_have_the_moments_of_the_prediction(kind):
 
 @kinds
 def test_a_pickle_predicts_the_same(kind):
-    model, (queries, _) = fitted(kind), new_rows(kind, 50)
+    # A model that has answered many queries keeps its projections, which round differently.
+    model, (queries, _) = fitted.__wrapped__(kind), new_rows(kind, 50)
     loaded = pickle.loads(stored := pickle.dumps(model))
     assert_array_equal(loaded.predict(queries, True), model.predict(queries, True))
     assert b"._likelihood" not in stored

@@ -9,7 +9,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.gaussian_process import kernels as sk
 
 from sparse_gp_sklearn import SparseGPRegressor
-from sparse_gp_sklearn._search.settings import INDUCING
 
 from .support import surface, truth
 
@@ -150,9 +149,8 @@ def test_smoothness_follows_the_data():
 
 def test_a_simple_function_gets_few_pseudo_points_and_neighbors():
     x = surface(3500)[0][:, :1]
-    model = check_fit(x, np.sin(2 * x[:, 0]), 0.02, n=3000)
-    assert model.n_inducing_ < INDUCING
-    assert model.n_neighbors_ < 60
+    assert check_fit(x, np.sin(2 * x[:, 0]), 0.02, n=3000).n_neighbors_ < 60
+    assert check_fit(x, np.sin(2 * x[:, 0]), 0.02, n=3000, kernel=1.0 * sk.RBF()).n_inducing_ < 60
 
 
 SMALL = surface(70, seed=3)

@@ -145,7 +145,8 @@ def test_a_prediction_ignores_the_other_queries_and_the_threads(monkeypatch, see
     crowds = rng.uniform(-2, 2, (3, 1, 2)) + rng.normal(0, 0.1, (3, 200, 2))
     queries = np.vstack([*crowds, surface(60 * seed, 9)[0]])
     alone = [moments(replace(rule), query[None])[0] for query in queries[::20]]
-    together = moments(rule, queries)
+    with open_workers(1):  # BLAS is held to one thread, as in any call
+        together = moments(rule, queries)
     assert_allclose(together[::20], alone, atol=1e-10)
     with open_workers(2) as workers:
         assert_array_equal(

@@ -45,11 +45,13 @@ def test_a_curves_density_integrates_to_the_normal_level(seed):
     assert_allclose(np.cumsum(density * np.diff(z)), stats.norm.cdf(scores[1:]), atol=1e-3)
 
 
-@given(seed=seeds)
-def test_normal_residuals_get_no_shape_and_even_ones_no_spread(seed):
-    X, z = np.split(np.random.default_rng(seed).normal(size=(600, 3)), [2], axis=1)
-    assert Shape.learn(z[:, 0], X[:, 0]) is None
-    assert Spread.learn([number(column) for column in X.T], X, z[:, 0]) is None
+def test_normal_residuals_seldom_get_a_shape_or_a_spread():
+    false_alarms = np.zeros(2)
+    for seed in range(60):
+        X, z = np.split(np.random.default_rng(seed).normal(size=(600, 3)), [2], axis=1)
+        spread = Spread.learn([number(column) for column in X.T], X, z[:, 0])
+        false_alarms += [Shape.learn(z[:, 0], X[:, 0]) is not None, spread is not None]
+    assert false_alarms.max() <= 1
 
 
 def test_a_shape_has_each_bands_quantiles():

@@ -103,7 +103,8 @@ def test_slopes_match_differences_of_predict(kind, regime, include_noise):
 @each_kind
 @each_regime
 def test_rows_left_out_are_predicted_like_new_ones(kind, regime):
-    (X, y), model = data(kind), fitted(kind, regime)
+    X, y = data(kind, 300)  # on fewer counts, even the exact GP errs by about as much as the limit
+    model = clone(fitted(kind, regime)).fit(X, y)
     mean, std = model.leave_one_out(X, y)
     assert np.mean(np.abs(y - mean)) > np.mean(np.abs(y - model.predict(X)))
     assert np.std(mean - true_mean(X)) < 0.4 * true_mean(X).std()

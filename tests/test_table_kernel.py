@@ -250,7 +250,7 @@ def test_the_priors_gradient_matches_finite_differences(seed, size, n_rows, nois
     kernel = kernel + WhiteKernel() if noisy else kernel
     prior = Hyperprior.of(compile_kernel(kernel, np.ones(len(columns))), n_rows)
     theta = prior.centre + size * np.random.default_rng(seed).normal(size=len(prior.centre))
-    _, gradient, curvature = prior(theta)
+    _, gradient, curvature = prior(theta, curved=True)
     direction = np.random.default_rng(seed + 1).normal(size=(3, len(theta)))
     expected = differences(lambda t: prior(theta + t @ direction).value, np.zeros(3), 1e-5)
     assert_allclose(direction @ gradient, expected, atol=1e-4)

@@ -9,7 +9,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.gaussian_process.kernels import RBF, WhiteKernel
 
 from sparse_gp_sklearn import SparseGPRegressor
-from sparse_gp_sklearn._search import schedule
+from sparse_gp_sklearn._search import stage
 from sparse_gp_sklearn._search.race import Estimate
 
 from .support import KERNELS, surface, truth
@@ -62,11 +62,11 @@ def test_a_warm_start_carries_the_default_kernel_to_other_rows():
 def test_a_warm_start_or_a_restart_wins_where_the_usual_start_is_stuck(monkeypatch, params):
     model = SparseGPRegressor(random_state=0).fit(X[:100], y[:100])
 
-    def stuck(search, stage, problem, entrants, slack):
+    def stuck(search, name, problem, entrants, slack):
         candidate = entrants[0].candidate.at(np.zeros_like(entrants[0].candidate.theta))
         return [Estimate(candidate, problem.value(candidate.theta))]
 
-    monkeypatch.setattr(schedule, "heat", stuck)
+    monkeypatch.setattr(stage, "heat", stuck)
     cold = error(deepcopy(model).fit(X[100:], y[100:]))
     assert error(model.set_params(**params).fit(X[100:], y[100:])) < 0.6 * cold
 

@@ -15,6 +15,7 @@ from .._data.matching import find_rows
 from .._data.rows import Observations
 from .._data.training import Reading
 from .._execution.backend import HostArray
+from .._execution.blas_limit import one_blas_thread
 from .._execution.chunks import Rows
 from .._inference.objective import Approximation
 from .._inference.posterior import Posterior, Sums
@@ -123,5 +124,6 @@ def restore(stored: dict[str, Any]) -> dict[str, Any]:
     if isinstance(stored["kernel_"], CompoundKernel):
         stored["kernel_"] = Kernels(stored["kernel_"].kernels)
     shared = stored.pop("_X", None)
-    models = [_from_state(state, shared) for state in stored["_models"]]
+    with one_blas_thread():  # as in a fit, so that the factors come out the same to the last bit
+        models = [_from_state(state, shared) for state in stored["_models"]]
     return stored | {"_models": models, "_schema": Schema.from_state(stored["_schema"])}

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import cast
 
 import numpy as np
 from sklearn.gaussian_process.kernels import Kernel
@@ -39,9 +40,7 @@ class Entrants:
     def fixed_noise(self) -> float | None:
         """On the model's scale."""
         likelihood, noise = self.training.reading.likelihood, self.settings.noise_variance
-        if noise is not None and isinstance(likelihood, Gaussian):
-            return float(likelihood.variance(noise))
-        return None
+        return None if noise is None else float(cast(Gaussian, likelihood).variance(noise))
 
     @cached_property
     def _columns(self) -> list[Column]:

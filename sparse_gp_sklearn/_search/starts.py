@@ -26,8 +26,8 @@ NOISE_SHARE = 0.1
 _RESTART_RANGE = 3.0
 #: Rows that a kernel's typical variance is measured on.
 _PROBE_ROWS = 64
-#: A start that keeps only some columns is worth trying if they are under this share.
-_FEW_KEPT = 0.1
+#: Columns are screened where there are fewer rows than this for each, and under this share pass.
+_ROWS_A_COLUMN, _FEW_KEPT = 4, 0.1
 #: Cells of the grid on which periods are sought, and the strongest that are tried.
 _CELLS, _PERIODS = 2**14, 3
 
@@ -203,10 +203,11 @@ def clustered(candidate: Candidate, scales: Scales, rows: Rows) -> list[HostArra
 def screened(candidate: Candidate, theta: HostArray, rows: Rows) -> list[HostArray]:
     """A default kernel's theta in which only the columns that clearly correlate with y count.
 
-    Among thousands of columns, the gradient at an even start cannot single them out.
+    Among very many columns, the gradient at an even start cannot single them out. Among fewer it
+    can, and it also finds those that act only together, which this start would lose.
     """
-    table = candidate.covariance.table
-    if not (table and candidate.hyperprior and rows.y.shape[1] == 1):
+    table, wide = candidate.covariance.table, rows.size < _ROWS_A_COLUMN * rows.X.shape[1]
+    if not (table and candidate.hyperprior and wide and rows.y.shape[1] == 1):
         return []
     (effects, terms, _), y = table.basis.expand(rows.X).effects, rows.y[:, 0] - rows.y.mean()
     effects = effects - effects.mean(axis=0)
