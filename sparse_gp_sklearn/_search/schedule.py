@@ -74,7 +74,9 @@ def race(
             training = replace(training, trust=np.where(pardoned, 1.0, training.trust))
         sample = sample.joined(bad)
         field += finer(search, training, sample, field[0])
-        field = Stage(search, training, entrants, sample, "all rows", 3 * SLACK).run(field)
+        # Every entrant starts far from the new optimum, where a first step says little of its hope.
+        stage = Stage(search, training, entrants, sample, "all rows", 3 * SLACK)
+        field = stage.run([stage.run([each])[0] for each in field])
     problem = sample.problem(search, training, field[0].candidate)
     field = _with_latecomers(search, problem, field, entrants, slack, refined)
     return training if len(X) == whole.rows.size else whole, field, sample
