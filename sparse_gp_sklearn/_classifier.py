@@ -37,6 +37,8 @@ _MANY_REPEATS = 16
 
 #: Up to this many classes each search for a default kernel of their own. More share one.
 _FEW_CLASSES = 12
+#: The shared kernel is the one that parts this many classes from the rest.
+_LEADING_CLASSES = 3
 
 
 class SparseGPClassifier(ClassifierMixin, SparseGP):
@@ -248,10 +250,11 @@ class SparseGPClassifier(ClassifierMixin, SparseGP):
         earlier = self._earlier(fitter)
         if len(codes) <= _FEW_CLASSES or self.kernel is not None:
             return fitter.fit_each(list(zip_longest(views, earlier)))
-        # The borders of half of the classes have the scales that each one's border has.
-        half = source.seen(partial(against_rest, codes[: len(codes) // 2]))
+        # One class has too few rows to show every column. Many together have too fine a border.
+        largest = np.argsort(-totals[factors > 0], kind="stable")[:_LEADING_CLASSES].tolist()
+        some = source.seen(partial(against_rest, largest))
         fitter.resumes = False
-        return fitter.follow_each(fitter.fit(half, earlier[0] if earlier else None), views, False)
+        return fitter.follow_each(fitter.fit(some, earlier[0] if earlier else None), views, False)
 
     def _publish(self, models: list[Model]) -> None:
         # Only partial_fit and leave_one_out read a model's observations again.

@@ -350,3 +350,16 @@ def test_pytorch_gives_the_same_result_and_mixes_no_arrays():
         found = clone(model).set_params(device="cpu").fit(X, y).predict_proba(QUERIES)
     assert guard.calls
     assert_allclose(found, model.fit(X, y).predict_proba(QUERIES), atol=1e-5)
+
+
+def test_many_classes_lose_little_by_sharing_a_kernel(monkeypatch):
+    rng, y = np.random.default_rng(1), np.arange(1000) % 16
+    X = 1.5 * rng.normal(size=(16, 6))[y] + rng.normal(size=(1000, 6))
+
+    def loss():
+        probabilities = default().fit(X[:320], y[:320]).predict_proba(X[320:])
+        return -np.log(probabilities[np.arange(680), y[320:]]).mean()
+
+    shared = loss()
+    monkeypatch.setattr("sparse_gp_sklearn._classifier._FEW_CLASSES", 16)
+    assert shared < 1.1 * loss()
