@@ -75,7 +75,7 @@ def gpboost(X, y, sample=None):
 
     build = partial(GPModel, cov_function="matern_ard", cov_fct_shape=1.5, gp_approx="vecchia")
     # GPBoost refuses a constant column, so a sample also holds the ends of each.
-    some = np.union1d(range(sample), [X.argmin(0), X.argmax(0)]) if sample else slice(None)
+    some = np.union1d(range(len(X))[:sample], [X.argmin(0), X.argmax(0)]) if sample else slice(None)
     model, given = build(gp_coords=X[some]).fit(y=y[some]), {}
     if sample:
         given = {"y": y, "cov_pars": model.get_cov_pars(format_pandas=False)}
