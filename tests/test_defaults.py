@@ -199,3 +199,9 @@ def test_any_container_and_dtype_gives_the_same_model(convert):
     X, y = (np.round(100 * array) for array in SMALL)
     expected = predictions(X, y, X[:9] + 1, {})
     assert_array_equal(predictions(convert(X), convert(y), convert(X[:9] + 1), {}), expected)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_plane_is_fitted_almost_as_well_as_by_least_squares(seed):
+    X = np.random.default_rng(seed).uniform(-2, 2, (1300, 3))
+    check_fit(X, X @ [0.5, 0.6, -0.3], 0.015, n=800)  # least squares errs by about 0.007

@@ -22,6 +22,8 @@ from .starts import NOISE_SHARE, Candidate, Scales, proportioned, random_start, 
 
 #: The log variances with which the profiles start, beside the errors', roughest first.
 _ROUGH_START = np.array([-3.0, -1.0])
+#: An amplitude below both the noise and this share of the variance of y is idle.
+_IDLE_DISTANCE = 0.01
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,6 +94,9 @@ class Entrants:
         if candidate.hyperprior is None or (table := candidate.covariance.table) is None:
             return candidate
         relevance = table.basis.spread / table.length_scales(candidate.theta)
+        # Where lines leave the distance nothing to explain, its pieces could only fit noise.
+        least = min(self._noise(candidate), _IDLE_DISTANCE * self.scales.variance)
+        pieces = pieces and bool(np.exp(candidate.theta[0]) > least)
         whole = self._default(
             with_pieces(self._columns, relevance, pieces * self.training.rows.size)
         )
