@@ -16,15 +16,15 @@ def cases(batch):
     S = A @ A.mT + np.eye(N)
     L, Bt, whole = np.linalg.cholesky(S), B.mT.copy(), np.asarray
     return [
-        (["dgemm", b"N", b"N", M, N, K, 2.0, B, M, A, K, 1.0, C.copy(), M], C + 2 * A @ B, whole),
-        (["dgemm", b"T", b"N", M, N, K, 2.0, Bt, K, A, K, 1.0, C.copy(), M], C + 2 * A @ B, whole),
-        (["dsyrk", b"U", b"T", N, K, -1.0, A, K, 1.0, S.copy(), N], S - A @ A.mT, np.tril),
-        (["dtrsv", b"U", b"T", b"N", N, L, N, x.copy(), 1], np.linalg.solve(L, x), whole),
-        (["dtrsm", b"R", b"U", b"N", b"N", M, N, 1.0, L, N, L @ C, M], C, whole),
-        (["dtrmm", b"L", b"U", b"N", b"N", N, K, 1.0, L, N, A.mT.copy(), N], A.mT @ L, whole),
-        (["dpotrf", b"U", N, S.copy(), N, INFO], L, np.tril),
-        (["dpotri", b"U", N, L.copy(), N, INFO], np.linalg.inv(S), np.tril),
-        (["dtrtri", b"U", b"N", N, L.copy(), N, INFO], np.linalg.inv(L), np.tril),
+        (["gemm", b"N", b"N", M, N, K, 2.0, B, M, A, K, 1.0, C.copy(), M], C + 2 * A @ B, whole),
+        (["gemm", b"T", b"N", M, N, K, 2.0, Bt, K, A, K, 1.0, C.copy(), M], C + 2 * A @ B, whole),
+        (["syrk", b"U", b"T", N, K, -1.0, A, K, 1.0, S.copy(), N], S - A @ A.mT, np.tril),
+        (["trsv", b"U", b"T", b"N", N, L, N, x.copy(), 1], np.linalg.solve(L, x), whole),
+        (["trsm", b"R", b"U", b"N", b"N", M, N, 1.0, L, N, L @ C, M], C, whole),
+        (["trmm", b"L", b"U", b"N", b"N", N, K, 1.0, L, N, A.mT.copy(), N], A.mT @ L, whole),
+        (["potrf", b"U", N, S.copy(), N, INFO], L, np.tril),
+        (["potri", b"U", N, L.copy(), N, INFO], np.linalg.inv(S), np.tril),
+        (["trtri", b"U", b"N", N, L.copy(), N, INFO], np.linalg.inv(L), np.tril),
     ]
 
 
@@ -42,7 +42,7 @@ def test_each_routine_agrees_with_numpy(batch):
 
 def test_one_matrix_serves_a_batch():
     A, B, C = np.arange(24.0).reshape(2, 4, 3), np.ones((3, 2)), np.zeros((2, 4, 2))
-    call("dgemm", b"N", b"N", 2, 4, 3, 1.0, B, 2, A, 3, 1.0, C, 2)
+    call("gemm", b"N", b"N", 2, 4, 3, 1.0, B, 2, A, 3, 1.0, C, 2)
     assert_array_equal(C, A @ B)
 
 
@@ -90,5 +90,5 @@ def test_unequal_batches_and_a_read_only_result_are_refused():
 
 
 def test_a_lapack_failure_is_numpys_error():
-    with pytest.raises(np.linalg.LinAlgError, match="dpotrf"):
-        call("dpotrf", b"U", 2, np.stack([np.eye(2), -np.eye(2)]), 2, INFO)
+    with pytest.raises(np.linalg.LinAlgError, match="potrf"):
+        call("potrf", b"U", 2, np.stack([np.eye(2), -np.eye(2)]), 2, INFO)

@@ -25,7 +25,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from .._execution.backend import HostArray
+from .._execution.backend import Array, HostArray
 from .._geometry import GAP, UNSEEN
 
 Column: TypeAlias = dict[str, Any]
@@ -57,6 +57,10 @@ class Side(NamedTuple):
     terms: HostArray
     #: The slope of each in its term's column, on request.
     slopes: HostArray | None = None
+
+
+#: The coordinates, the effects and the codes.
+Sides: TypeAlias = tuple[Side, Side, Side]
 
 
 class Expanded(NamedTuple):
@@ -142,6 +146,11 @@ class Basis:
         #: The column of each term, or -1.
         self.source = np.array([term.column for term in self.terms])
         self.additive = np.array([term.additive for term in self.terms])
+        self._sides = (self._coordinate_terms, self._effect_terms, self._code_terms)
+        #: The features of a row.
+        self.width = sum(map(len, self._sides))
+        self._complete = self.is_number.copy()
+        self._complete[self._gapped] = False
 
     def _build_ramps(self, lined: list[int], curved: list[int], ranked: list[int]) -> None:
         """A ramp is ``(clip(z, low, high) − middle) × gain``. Each term has a variance near one."""
@@ -244,13 +253,31 @@ class Basis:
             by_row(gaps),
         )
 
+    def expects(self, X: HostArray) -> bool:
+        """Whether rows have gaps only in the columns that had some in training."""
+        return not np.any((X == GAP) & self._complete)
+
+    def pack(self, X: HostArray) -> HostArray:
+        """The features of rows that it :meth:`expects`, side by side."""
+        out = np.empty((*X.shape[:-1], self.width))
+        return np.concatenate([side.values for side in self.expand(X)[:3]], axis=-1, out=out)
+
+    def unpack(self, packed: Array) -> Sides:
+        """Views of packed rows, on any backend."""
+        a, b = len(self._sides[0]), self.width - len(self._sides[2])
+        coordinates, effects, codes = self._sides
+        return (
+            Side(packed[..., :a], coordinates),
+            Side(packed[..., a:b], effects),
+            Side(packed[..., b:], codes),
+        )
+
     def allowing(self, rows: Expanded, missing: HostArray) -> Expanded:
         """Rows with a further feature for each term of some columns that had no gaps in training.
 
         A gap there lies a typical distance from every value, which widens its prediction.
         """
-        unexpected = missing & self.is_number
-        unexpected[self._gapped] = False
+        unexpected = missing & self._complete
 
         def widened(side: Side) -> Side:
             terms = np.unique(side.terms)

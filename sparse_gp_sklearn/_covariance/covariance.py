@@ -48,6 +48,8 @@ class Covariance:
     roles: HostArray
     #: The typical size of each column of X.
     spread: HostArray
+    #: Whether it reads rows from :meth:`pack`. Such a kernel has no slopes in its inputs.
+    packed: bool = False
 
     def at(self, theta: HostArray) -> Covariance:
         """The same kernel at other hyperparameters."""
@@ -87,8 +89,28 @@ class Covariance:
             return np.asarray(X / self.metric())
         return np.vstack([table.embed(X[span], self.theta) for span in spans(len(X), _EMBEDDED)])
 
-    def _evaluate(self, node: Node, X: Array, Z: Array | None, inputs: bool) -> Evaluation:
-        at = Arguments(backend_of(X), self.theta, X, Z, inputs)
+    def packing(self, *rows: HostArray) -> Covariance:
+        """The same kernel for packed rows, if it is a table kernel that can pack these."""
+        table = self.table
+        packs = table and len(self.leaves) == 1 and all(map(table.basis.expects, rows))
+        return replace(self, packed=True) if packs else self
+
+    @property
+    def width(self) -> int:
+        """The numbers in a row that it reads."""
+        return self.table.basis.width if self.table and self.packed else len(self.spread)
+
+    def pack(self, X: Array) -> Array:
+        """Rows as it reads them. Packed ones hold their features, for many evaluations to share."""
+        if not (self.packed and self.table):
+            return X
+        backend = backend_of(X)
+        return backend.asarray(self.table.basis.pack(backend.to_host(X)))
+
+    def _evaluate(
+        self, node: Node, X: Array, Z: Array | None, inputs: bool, error: float = 0.0
+    ) -> Evaluation:
+        at = Arguments(backend_of(X), self.theta, X, Z, inputs, self.packed, error)
         shape = (*X.shape[:-1], *(() if Z is None else Z.shape[-2:-1]))
         if 0 in shape:
             return at.backend.zeros(*shape), lambda K_bar: at.blank()
@@ -121,9 +143,12 @@ class Covariance:
             K[..., strip, : strip.stop] = self.cross(X[..., strip, :], X[..., : strip.stop, :])[0]
         return K
 
-    def within(self, X: Array) -> Evaluation:
-        """The function's covariance inside each of a stack of blocks."""
+    def within(self, X: Array, error: float = 0.0) -> Evaluation:
+        """The function's covariance inside each of a stack of blocks.
+
+        It may come in float32, if that rounds it by less than ``error``.
+        """
         if X.shape[-2] > 1:
-            return self.cross(X, X)
+            return self._evaluate(self.signal, X, X, False, error)
         k, pullback = self.variance(X)
         return k[..., None], lambda K_bar: pullback(K_bar[..., 0])

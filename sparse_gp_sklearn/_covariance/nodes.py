@@ -33,6 +33,10 @@ class Arguments(NamedTuple):
     Z: Array | None
     #: Whether pullbacks include the derivatives in the inputs.
     inputs: bool
+    #: Whether rows hold the features of a table kernel in place of their columns.
+    packed: bool = False
+    #: The rounding error that the values may have. A table kernel then tries float32.
+    error: float = 0.0
 
     def blank(self) -> Array:
         """A pullback's result, filled with zeros."""
@@ -93,7 +97,7 @@ class Leaf(Node):
         return self.diagonal(at, X) if at.Z is None else self.matrix(at, X, self._select(at, at.Z))
 
     def _select(self, at: Arguments, X: Array) -> Array:
-        if self.columns.tolist() == list(range(X.shape[-1])):
+        if at.packed or self.columns.tolist() == list(range(X.shape[-1])):
             return X
         return X[..., at.backend.asarray(self.columns)]
 
@@ -126,7 +130,7 @@ class Scaled(Node):
 
     def __call__(self, at: Arguments) -> Evaluation:
         amplitude = self.amplitude.scalar(at.theta)
-        K, inner = self.node(at)
+        K, inner = self.node(at._replace(error=at.error / amplitude) if at.error else at)
 
         def pullback(K_bar: Array) -> Array:
             out = inner(K_bar)

@@ -33,6 +33,16 @@ class Distances:
         self._zz = self._xx if Z is X else backend.dot(self._z, self._z)[..., None]
         self._coincident: Array = None
 
+    def typical(self) -> float:
+        """The mean of the squared norms, in proportion to which a squared distance is rounded."""
+        return float(self._zz.mean())
+
+    def narrow(self) -> None:
+        """Go on in float32. The points are centred already, so offsets cost no digits."""
+        single, same = self._backend.single, self._z is self._x
+        self._x, self._xx = single(self._x), single(self._xx)
+        self._z, self._zz = (self._x, self._xx) if same else (single(self._z), single(self._zz))
+
     def bound(self) -> float:
         """A number that no squared distance exceeds."""
         return float((self._xx.max() ** 0.5 + self._zz.max() ** 0.5) ** 2)
@@ -45,7 +55,7 @@ class Distances:
         return left @ xp.concat(right, axis=-1).mT
 
     def squared(self, most: float = math.inf) -> Array:
-        """The matrix, capped. Its relative error is under 1e-11, even within far clusters."""
+        """The matrix, capped. It loses at most four digits, even within far clusters."""
         r2 = self.expanded()
         if len(near := self._backend.flatnonzero(r2 <= _CANCELLED * self._zz.mT)):
             self._recompute(r2, near)

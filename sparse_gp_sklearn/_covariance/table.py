@@ -13,23 +13,31 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 from functools import cache, lru_cache
+from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from .._execution.backend import Array, HostArray
-from .basis import Basis, Expanded, Side
+from .basis import Basis, Side, Sides
 from .nodes import Arguments, Evaluation, Leaf, Parameter
-from .radial import MOST_DECAY, Distances, decay
+from .radial import MOST_DECAY, Distances
 
 #: The Matérn profiles are functions of ``r = √(STRETCH s)``.
 STRETCH = 3.0
 #: Each profile, as a sum of ``exp(−r)``, ``r exp(−r)`` and ``exp(−s/2)``.
 _PROFILES = np.array([[1.0, 0.0, 0.0], [1.0, 1.0, 0.0], [0.0, 0.0, 1.0]])
+#: Likewise ``−2 d/ds`` of each, but for the ``exp(−r) / r`` of Matérn 1/2.
+_SLOPES = np.array([[0.0, 0.0, 0.0], [1.0, 0.0, 0.0], [0.0, 0.0, 1.0 / STRETCH]])
+#: In float32: the rounding error, and the decay beyond which products would be subnormal.
+_EPSILON, _MOST_SINGLE = float(np.finfo(np.float32).eps), 30.0
 #: Levels of a large category are embedded as random signs in this many coordinates.
 _SIGNS = 8
 #: A coordinate with under this share of the largest weight, and of one, doesn't decide who is near.
 _NEGLIGIBLE = 1e-3
+#: Log weights are rounded to this for the embedding. Blocks and clusters change wholly on a tiny
+#: change of their points, so the search's own rounding would otherwise decide them.
+_GRID = 0.125
 #: Equal rows can get features that differ by rounding, and a slope of 1 / r would magnify that.
 _COINCIDENT = 1e-8
 
@@ -87,7 +95,8 @@ class Table(Leaf):
 
     def embed(self, X: HostArray, theta: HostArray) -> HostArray:
         """Points that are near where rows share what pseudo-points cannot carry."""
-        basis, weights = self.basis, self.weights(theta)
+        basis = self.basis
+        weights = np.exp(_GRID * np.rint(np.log(self.weights(theta)) / _GRID))
         coordinates, _, codes, _ = basis.expand(X, only_distance=True)
         own = weights[coordinates.terms]
         of_codes = weights[basis.apart] + 2.0 * weights[codes.terms]
@@ -98,15 +107,21 @@ class Table(Leaf):
             points.append(level_signs(codes.values[:, i], _SIGNS, i) * np.sqrt(of_codes[i]))
         return np.hstack(points) if least else np.zeros((len(X), 1))
 
-    def _expand(self, at: Arguments, X: Array, Z: Array) -> tuple[Expanded, Expanded]:
-        basis, to_host = self.basis, at.backend.to_host
-        z = basis.expand(to_host(Z), at.inputs)
-        x = z if X is Z else basis.expand(to_host(X))
-        if not (x.gaps.any() or z.gaps.any()):
-            return x, z
-        missing = np.any([a.gaps.reshape(-1, X.shape[-1]).any(axis=0) for a in (x, z)], axis=0)
-        z = basis.allowing(z, missing)
-        return z if X is Z else basis.allowing(x, missing), z
+    def _sides(self, at: Arguments, X: Array, Z: Array) -> tuple[Sides, Sides]:
+        """The features of both sets of rows, on the backend."""
+        basis, backend = self.basis, at.backend
+        if at.packed:
+            return (sides := basis.unpack(X)), sides if X is Z else basis.unpack(Z)
+        both = [basis.expand(backend.to_host(Z), at.inputs)]
+        both += [] if X is Z else [basis.expand(backend.to_host(X))]
+        if any(rows.gaps.any() for rows in both):
+            missing = np.any([a.gaps.reshape(-1, X.shape[-1]).any(axis=0) for a in both], axis=0)
+            both = [basis.allowing(rows, missing) for rows in both]
+        moved: Any = [
+            tuple(side._replace(values=backend.asarray(side.values)) for side in rows[:3])
+            for rows in both
+        ]
+        return moved[-1], moved[0]
 
     def _result(
         self, at: Arguments, bars: list[tuple[Side, Array, Array]], rough_bar: Array = None
@@ -128,80 +143,89 @@ class Table(Leaf):
         return out
 
     def diagonal(self, at: Arguments, X: Array) -> Evaluation:
-        (_, effects, codes, _), weights = self._expand(at, X, X)[0], self.weights(at.theta)
-        move = at.backend.asarray
-        own, matched = weights[effects.terms], weights[codes.terms]
-        variance = 1.0 + matched.sum() + np.square(effects.values) @ own
+        (_, effects, codes), weights = self._sides(at, X, X)[0], self.weights(at.theta)
+        own, matched = at.backend.asarray(weights[effects.terms]), weights[codes.terms]
 
         def pullback(K_bar: Array) -> Array:
-            weighted = K_bar[..., None] * move(effects.values * own)
-            of_effects = (effects, weighted * move(effects.values), 2.0 * weighted)
-            return self._result(at, [of_effects, (codes, K_bar[..., None] * move(matched), None)])
+            weighted = K_bar[..., None] * effects.values * own
+            of_codes = (codes, K_bar[..., None] * at.backend.asarray(matched), None)
+            return self._result(at, [(effects, weighted * effects.values, 2.0 * weighted), of_codes])
 
-        return move(variance), pullback
+        return effects.values**2 @ own + (1.0 + float(matched.sum())), pullback
 
     def matrix(self, at: Arguments, X: Array, Z: Array) -> Evaluation:
-        backend, xp, move = at.backend, at.backend.xp, at.backend.asarray
-        (x, z), weights = self._expand(at, X, Z), self.weights(at.theta)
-        mixture = self.mixture(at.theta)
-        w0, w1, w2 = (mixture @ _PROFILES).tolist()
+        backend, xp, weights = at.backend, at.backend.xp, self.weights(at.theta)
+        (x, x_effects, x_codes), (z, z_effects, z_codes) = self._sides(at, X, Z)
+        mixture, matched = self.mixture(at.theta), weights[z_codes.terms]
+        own, apart = weights[z_effects.terms], STRETCH * weights[self.basis.apart]
+        inverse = backend.asarray(np.sqrt(STRETCH * weights[z.terms]))
+        distances = Distances(backend, x.values, z.values, inverse)
+        size = 1.0 + own.sum() + matched.sum()
+        single = at.error > 0 and _EPSILON * (size + distances.typical()) < at.error
+        if single:
+            distances.narrow()
 
-        def pair(a: Side, b: Side) -> tuple[Array, Array]:
-            left = move(a.values)
-            return left, left if a is b else move(b.values)
+        def cast(values: Array) -> Array:
+            return backend.single(values) if single else values
 
-        inverse = move(np.sqrt(STRETCH * weights[x.coordinates.terms]))
-        distances = Distances(backend, *pair(x.coordinates, z.coordinates), inverse)
-        s = distances.squared(MOST_DECAY**2)
-        Cx, Cz = pair(x.codes, z.codes)
-        apart, matched = (STRETCH * weights[self.basis.apart]).tolist(), weights[x.codes.terms]
+        def move(values: HostArray) -> Array:
+            return cast(backend.asarray(values))
 
-        matches = [Cx[..., :, None, i] == Cz[..., None, :, i] for i in range(len(apart))]
-        for weight, same in zip(apart, matches, strict=True):
-            s += ~same * (backend.zeros() + weight)
-        smooth = s * (-0.5 / STRETCH)
-        xp.exp(xp.clip(smooth, -MOST_DECAY, None, out=smooth), out=smooth)
+        def weighted(factors: HostArray, stack: Array) -> Array:
+            return (move(factors) @ stack.reshape(len(stack), -1)).reshape(stack.shape[1:])
+
+        s = distances.squared()
+        # K is a weighted sum of these, and of the effects.
+        parts = backend.empty(s, len(_PROFILES) + len(apart), *s.shape)
+        (decayed, sloped, smooth), differs = parts[: len(_PROFILES)], parts[len(_PROFILES) :]
+        for i, out in enumerate(differs):
+            left, right = (cast(codes.values[..., i] + 0.0) for codes in (x_codes, z_codes))
+            out[...] = left[..., :, None] != right[..., None, :]
+        if len(apart):
+            s += weighted(apart, differs)
+        most, bound = _MOST_SINGLE if single else MOST_DECAY, distances.bound() + apart.sum()
+        if bound > most**2:
+            xp.clip(s, None, most**2, out=s)
+        xp.multiply(s, -0.5 / STRETCH, out=smooth)
+        if bound > 2.0 * STRETCH * most:
+            xp.clip(smooth, -most, None, out=smooth)
+        xp.exp(smooth, out=smooth)
         r = xp.sqrt(s, out=s)
-        decayed = decay(backend, r, capped=not matches)
-        K = r * w1
-        K += w0
-        K *= decayed
-        K += w2 * smooth
-        Fx, Fz = pair(x.effects, z.effects)
-        own = move(weights[x.effects.terms])
-        K += Fx @ (Fz * own).mT
-        for weight, same in zip(matched.tolist(), matches, strict=True):
-            K += same * (backend.zeros() + weight)
+        xp.exp(xp.negative(r, out=decayed), out=decayed)
+        xp.multiply(decayed, r, out=sloped)
+        K = weighted(np.append(mixture @ _PROFILES, -matched), parts)
+        Fx, Fz = cast(x_effects.values), cast(z_effects.values) * move(own)
+        K = backend.add_product(K, Fx, Fz.mT)
+        if len(apart):
+            K += float(matched.sum())
 
         @cache
-        def pieces() -> tuple[list[Array], Array]:
-            """What the profiles are made of, and ``−2 dK/ds``. A search pulls back twice."""
+        def slope() -> Array:
+            """``−2 dK/ds``. A search pulls back twice."""
             # Coincident points drop out, but must not divide by zero.
-            slope = float(mixture[0]) / (r + _COINCIDENT)
-            slope += w1
-            slope *= decayed
-            slope += (w2 / STRETCH) * smooth
-            return [decayed, decayed * r, smooth], slope
+            out = r + _COINCIDENT
+            out = xp.divide(decayed, out, out=out)
+            out *= float(mixture[0])
+            out += weighted(mixture @ _SLOPES, parts[: len(_PROFILES)])
+            return out
 
         def pullback(K_bar: Array) -> Array:
             if K_bar.ndim < K.ndim or tuple(K_bar.shape[:-1]) != tuple(K.shape[:-1]):
                 K_bar = K_bar + backend.zeros(*K.shape)
-            parts, slope = pieces()
+            K_bar = K_bar if K_bar.dtype == K.dtype else cast(K_bar)
             sums = xp.stack([at.contract(K_bar, part) for part in parts], axis=-1)
-            profiles = sums @ move(_PROFILES.T)
+            profiles = sums[..., : len(_PROFILES)] @ move(_PROFILES.T)
             rough_bar = (profiles - (profiles @ move(mixture))[..., None]) * move(mixture)
-            G = K_bar * slope
-            bars = []
-            if matches:
-                split = xp.stack([(G * ~same).sum(-2) for same in matches], axis=-1)
-                shared = xp.stack([(K_bar * same).sum(-2) for same in matches], axis=-1)
-                of_distance = z.codes._replace(terms=self.basis.apart)
-                bars += [(of_distance, split * move(-0.5 * np.array(apart)), None)]
-                bars += [(z.codes, shared * move(matched), None)]
+            G, bars = K_bar * slope(), []
+            if len(apart):
+                split = xp.stack([at.contract(G, part) for part in differs], axis=-1)
+                shared = K_bar.sum(-2)[..., None] - sums[..., len(_PROFILES) :]
+                bars += [(z_codes._replace(terms=self.basis.apart), split * move(-0.5 * apart), None)]
+                bars += [(z_codes, shared * move(matched), None)]
             first, second = distances.moments(G)
-            bars.append((z.coordinates, -0.5 * second, first * inverse))
-            through = (Fx.mT @ K_bar).mT * own
-            bars.append((z.effects, through * Fz, through))
+            bars.append((z, -0.5 * second, first * inverse if at.inputs else None))
+            through = K_bar.mT @ Fx
+            bars.append((z_effects, through * Fz, through * move(own) if at.inputs else None))
             return self._result(at, bars, rough_bar[..., :-1])
 
         return K, pullback

@@ -21,9 +21,10 @@ _RESCUE_JITTERS = (1e-12, 1e-10, 1e-8, 1e-6, 1e-4)
 class Backend(ABC):
     """An array namespace, ``xp``, and the linear algebra that the array API lacks.
 
-    Matrices are float64 and may have one leading batch axis. Of a triangular or symmetric
-    matrix only the lower triangle is read or valid, unless a method says "full". An argument
-    named ``out`` is consumed: use the returned array instead.
+    Matrices may have one leading batch axis. They are float64 unless they come from :meth:`single`,
+    and a result has the precision of the first. Of a triangular or symmetric matrix only the lower
+    triangle is read or valid, unless a method says "full". An argument named ``out`` is consumed:
+    use the returned array instead.
     """
 
     xp: Any
@@ -47,6 +48,14 @@ class Backend(ABC):
         """A float64 array of zeros."""
 
     @abstractmethod
+    def empty(self, like: Array, *shape: int) -> Array:
+        """An array to fill, of another's precision."""
+
+    def single(self, array: Array) -> Array:
+        """An array in float32, on a backend that offers it."""
+        return array
+
+    @abstractmethod
     def flatnonzero(self, mask: Array) -> Array:
         """The positions of the true entries in the flattened mask."""
 
@@ -64,7 +73,7 @@ class Backend(ABC):
 
     @abstractmethod
     def invert_lower(self, out: Array) -> Array:
-        """The inverse of one lower triangular matrix, with zeros above the diagonal."""
+        """The inverse of a lower triangular matrix, with zeros above the diagonal."""
 
     @abstractmethod
     def cholesky_inverse(self, L: Array) -> Array:
@@ -92,7 +101,7 @@ class Backend(ABC):
 
     @abstractmethod
     def gram(self, V: Array) -> Array:
-        """The symmetric ``Vᵀ V``, summed over the batch."""
+        """The symmetric ``Vᵀ V`` in float64, summed over the batch."""
 
     def add_and_gram(self, out: Array, C: Array, V: Array) -> tuple[Array, Array]:
         """``out + C V``, and the symmetric ``Vᵀ C V`` summed over the batch, for a full C."""
@@ -127,9 +136,9 @@ class Backend(ABC):
         """``log det (L Lᵀ)``, summed over the batch."""
         return 2.0 * self.xp.sum(self.xp.log(self.diagonal(L)))
 
+    @abstractmethod
     def dot(self, A: Array, B: Array) -> Array:
         """The inner products of matching rows."""
-        return (A[..., None, :] @ B[..., :, None])[..., 0, 0]
 
 
 @singledispatch

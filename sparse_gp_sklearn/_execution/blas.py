@@ -23,7 +23,11 @@ _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c
     ("PyCapsule_GetPointer", ctypes.pythonapi)
 )
 
-_FLOAT = np.dtype(np.float64)
+#: The prefix of the routines for each precision, and its C type.
+_PRECISIONS: dict[Any, tuple[str, Any]] = {
+    np.dtype(np.float64): ("d", ctypes.c_double),
+    np.dtype(np.float32): ("s", ctypes.c_float),
+}
 
 #: Stands for LAPACK's status argument in :func:`call`.
 INFO = object()
@@ -46,38 +50,39 @@ def _triangular(side: bytes, *arguments: Any) -> list[Any]:
 
 #: The matrices that each routine will touch, given its arguments. It writes to the last.
 _MATRICES: dict[str, Callable[..., list[Any]]] = {
-    "dgemm": lambda flag_a, flag_b, m, n, k, alpha, A, lda, B, ldb, beta, C, ldc: [
+    "gemm": lambda flag_a, flag_b, m, n, k, alpha, A, lda, B, ldb, beta, C, ldc: [
         _matrix(A, m, k, lda, flag_a),
         _matrix(B, k, n, ldb, flag_b),
         _matrix(C, m, n, ldc),
     ],
-    "dsyrk": lambda half, flag, n, k, alpha, A, lda, beta, C, ldc: [
+    "syrk": lambda half, flag, n, k, alpha, A, lda, beta, C, ldc: [
         _matrix(A, n, k, lda, flag),
         _matrix(C, n, n, ldc),
     ],
-    "dtrsv": lambda half, flag, unit, n, A, lda, x, step: [
+    "trsv": lambda half, flag, unit, n, A, lda, x, step: [
         _matrix(A, n, n, lda),
         _matrix(x, 1, n, step),
     ],
-    "dtrmm": _triangular,
-    "dtrsm": _triangular,
-    "dposv": lambda half, n, k, A, lda, B, ldb, info: [
+    "trmm": _triangular,
+    "trsm": _triangular,
+    "posv": lambda half, n, k, A, lda, B, ldb, info: [
         _matrix(A, n, n, lda),
         _matrix(B, n, k, ldb),
     ],
-    "dpotrf": _square,
-    "dpotri": _square,
-    "dtrtri": lambda half, unit, *others: _square(half, *others),
+    "potrf": _square,
+    "lauum": _square,
+    "trtri": lambda half, unit, *others: _square(half, *others),
 }
 
 
-def _checked_batch(name: str, arguments: tuple[Any, ...]) -> int:
-    """How often to call a routine, once it is certain to stay inside its arrays."""
+def _checked_output(name: str, arguments: tuple[Any, ...]) -> Any:
+    """The array that a routine writes to, once it is certain to stay inside all of them."""
     matrices = _MATRICES[name](*arguments)
     out = matrices[-1][0]
     for A, shape, stride in matrices:
-        if not (isinstance(A, np.ndarray) and A.dtype == _FLOAT and A.flags.c_contiguous):
-            raise TypeError(f"{name} needs C-contiguous float64 arrays.")
+        known = isinstance(A, np.ndarray) and A.dtype in _PRECISIONS
+        if not (known and A.dtype == getattr(out, "dtype", None) and A.flags.c_contiguous):
+            raise TypeError(f"{name} needs C-contiguous arrays, all float64 or all float32.")
         if A.ndim > 3 or A.shape[-2:] != shape or stride != shape[1]:
             raise ValueError(
                 f"{name} needs matrices of shape {shape}, got an array of shape {A.shape} with "
@@ -88,7 +93,7 @@ def _checked_batch(name: str, arguments: tuple[Any, ...]) -> int:
             raise ValueError(f"{name} got unequal batches, of shapes {A.shape} and {out.shape}.")
     if not out.flags.writeable:
         raise ValueError(f"{name} cannot write to a read-only array.")
-    return len(out) if out.ndim == 3 else 1
+    return out
 
 
 @cache
@@ -103,11 +108,13 @@ def _routine(name: str) -> tuple[Callable[..., None], Any]:
 def call(name: str, *arguments: Any) -> None:
     """Call a Fortran routine once for each entry of the arrays' leading batch axis.
 
-    Arrays are C-contiguous float64, so Fortran sees their transposes. One with two axes serves
-    the whole batch, unless it is written to. A non-zero LAPACK status raises ``LinAlgError``.
+    Arrays are C-contiguous, so Fortran sees their transposes. Their dtype picks the routine's
+    precision. One with two axes serves the whole batch, unless it is written to. A non-zero LAPACK
+    status raises ``LinAlgError``.
     """
-    batch = _checked_batch(name, arguments)
-    routine, integer = _routine(name)
+    out = _checked_output(name, arguments)
+    batch, (prefix, real) = len(out) if out.ndim == 3 else 1, _PRECISIONS[out.dtype]
+    routine, integer = _routine(prefix + name)
     status = integer(0)
     pointers: list[Any] = []
     steps = {}
@@ -121,7 +128,7 @@ def call(name: str, *arguments: Any) -> None:
         elif isinstance(argument, bytes):
             pointers.append(argument)
         elif isinstance(argument, float):
-            pointers.append(ctypes.byref(ctypes.c_double(argument)))
+            pointers.append(ctypes.byref(real(argument)))
         else:
             pointers.append(ctypes.byref(status if argument is INFO else integer(argument)))
     for _ in range(batch):

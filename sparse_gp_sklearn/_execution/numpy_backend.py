@@ -25,12 +25,25 @@ def _invert_small(L: Array) -> Array:
     return 1.0 / L if L.shape[-1] == 1 else np.linalg.inv(L)
 
 
+def _invert_into(out: Array, L: Array) -> Array:
+    """Fill the lower triangles of zeros by halves, since LAPACK takes three times as long."""
+    if (n := L.shape[-1]) <= _STRIP:
+        call("trtri", b"U", b"N", n, corner := np.array(L, order="C"), n, INFO)
+        np.copyto(out, corner, where=~_ABOVE_DIAGONAL[:n, :n])
+        return out
+    top, bottom = slice(None, n // 2), slice(n // 2, None)
+    right = L[..., bottom, top] @ _invert_into(out[..., top, top], L[..., top, top])
+    left = _invert_into(out[..., bottom, bottom], L[..., bottom, bottom])
+    np.matmul(left, np.negative(right, out=right), out=out[..., bottom, top])
+    return out
+
+
 def _flat(A: Array) -> Array:
     return np.ascontiguousarray(A).reshape(math.prod(A.shape[:-1]), A.shape[-1])
 
 
 def _add_gram(out: Array, rows: Array, factor: float) -> Array:
-    call("dsyrk", b"U", b"N", len(out), len(rows), factor, rows, len(out), 1.0, out, len(out))
+    call("syrk", b"U", b"N", len(out), len(rows), factor, rows, len(out), 1.0, out, len(out))
     return out
 
 
@@ -50,6 +63,15 @@ class NumpyBackend(Backend):
 
     def zeros(self, *shape: int) -> Array:
         return np.zeros(shape)
+
+    def single(self, array: Array) -> Array:
+        return array.astype(np.float32)
+
+    def empty(self, like: Array, *shape: int) -> Array:
+        return np.empty(shape, like.dtype)
+
+    def dot(self, A: Array, B: Array) -> Array:
+        return np.vecdot(A, B)
 
     def flatnonzero(self, mask: Array) -> Array:
         return np.flatnonzero(mask)
@@ -72,31 +94,30 @@ class NumpyBackend(Backend):
             return np.sqrt(out, out=out)
         if _is_small_stack(out):
             return np.linalg.cholesky(out)
-        call("dpotrf", b"U", n, out, n, INFO)
+        call("potrf", b"U", n, out, n, INFO)
         return out
 
     def invert_lower(self, out: Array) -> Array:
-        call("dtrtri", b"U", b"N", len(out), out, len(out), INFO)
-        return np.tril(out)
+        return _invert_into(np.zeros(out.shape, out.dtype), out)
 
     def cholesky_inverse(self, L: Array) -> Array:
         if _is_small_stack(L):
             L_inv = _invert_small(L)
             return self.matmul(L_inv.mT, L_inv)
-        out, n = L.copy(), L.shape[-1]
-        call("dpotri", b"U", n, out, n, INFO)
+        out, n = self.invert_lower(L), L.shape[-1]
+        call("lauum", b"U", n, out, n, INFO)
         return self.mirror(out)
 
     def solve_lower(self, L: Array, B: Array, transpose: bool = False) -> Array:
         if _is_small_stack(L):
             L_inv = _invert_small(L)
             return self.matmul(L_inv.mT if transpose else L_inv, B)
-        out = np.array(B, order="C")
+        out = np.array(B, L.dtype, order="C")
         n, k = out.shape[-2:]
         if k == 1:
-            call("dtrsv", b"U", b"N" if transpose else b"T", b"N", n, L, n, out, 1)
+            call("trsv", b"U", b"N" if transpose else b"T", b"N", n, L, n, out, 1)
         else:
-            call("dtrsm", b"R", b"U", b"T" if transpose else b"N", b"N", k, n, 1.0, L, n, out, k)
+            call("trsm", b"R", b"U", b"T" if transpose else b"N", b"N", k, n, 1.0, L, n, out, k)
         return out
 
     def shifted_solve(self, A: Array, shift: Array, scale: Array, b: Array) -> Array:
@@ -104,7 +125,7 @@ class NumpyBackend(Backend):
         out, x, n = A[:, ::-1, ::-1].copy(), b[:, None, ::-1].copy(), b.shape[-1]
         self.diagonal(out)[...] += shift[:, ::-1]
         try:
-            call("dposv", b"L", n, 1, out, n, x, n, INFO)
+            call("posv", b"L", n, 1, out, n, x, n, INFO)
         except np.linalg.LinAlgError:
             return super().shifted_solve(A, shift, scale, b)
         return x[:, 0, ::-1].copy()
@@ -114,10 +135,11 @@ class NumpyBackend(Backend):
         if len(rows) == 1:  # trmm would repack all of L for this one row
             return out @ (L.T if transpose else L)
         flag = b"T" if transpose else b"N"
-        call("dtrmm", b"L", b"U", flag, b"N", m, len(rows), 1.0, L, m, rows, m)
+        call("trmm", b"L", b"U", flag, b"N", m, len(rows), 1.0, L, m, rows, m)
         return rows.reshape(out.shape)
 
     def matmul(self, A: Array, B: Array) -> Array:
+        B = B.astype(A.dtype, copy=False)
         if A.shape[-1] == 1:
             return A * B
         if B.ndim == 2:
@@ -128,23 +150,24 @@ class NumpyBackend(Backend):
         if B.ndim == 3 and min(out.shape[-2:]) <= _SMALL:
             out += factor * (A @ B) if A.size > out.size else self.matmul(factor * A, B)
             return out
-        out, A = np.ascontiguousarray(out), np.ascontiguousarray(A)
+        out, A = np.ascontiguousarray(out), np.ascontiguousarray(A, out.dtype)
+        B = B.astype(out.dtype, copy=False)
         C, A = (_flat(out), _flat(A)) if B.ndim == 2 else (out, A)
         (n, k), m = A.shape[-2:], B.shape[-1]
         flag, B = (b"N", B) if B.flags.c_contiguous else (b"T", np.ascontiguousarray(B.mT))
-        call("dgemm", flag, b"N", m, n, k, float(factor), B, B.shape[-1], A, k, 1.0, C, m)
+        call("gemm", flag, b"N", m, n, k, float(factor), B, B.shape[-1], A, k, 1.0, C, m)
         return out
 
     def subtract_outer(self, out: Array, V: Array) -> Array:
         if _is_small_stack(out):
             out -= V @ V.mT
-        else:
+        elif V.size:
             n, k = V.shape[-2:]
-            call("dsyrk", b"U", b"T", n, k, -1.0, V, k, 1.0, out, n)
+            call("syrk", b"U", b"T", n, k, -1.0, V, k, 1.0, out, n)
         return out
 
     def gram(self, V: Array) -> Array:
-        return _add_gram(self.zeros(V.shape[-1], V.shape[-1]), _flat(V), 1.0)
+        return _add_gram(self.zeros(V.shape[-1], V.shape[-1]), _flat(V).astype(float, copy=False), 1.0)
 
     def add_and_gram(self, out: Array, C: Array, V: Array) -> tuple[Array, Array]:
         if C.shape[-1] > 1:

@@ -42,6 +42,9 @@ class TorchBackend(Backend):
     def zeros(self, *shape: int) -> Array:
         return torch.zeros(shape, dtype=torch.float64, device=self.device)
 
+    def empty(self, like: Array, *shape: int) -> Array:
+        return like.new_empty(shape)
+
     def flatnonzero(self, mask: Array) -> Array:
         return mask.reshape(-1).nonzero()[:, 0]
 

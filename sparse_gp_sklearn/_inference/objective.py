@@ -100,8 +100,11 @@ class Blocks:
     def __init__(self, prior: Prior, approximation: Approximation, rows: Rows) -> None:
         self.prior, self.approximation, self.rows = prior, approximation, rows
         self.backend = prior.backend
-        self.projection = prior.project(rows.X, keep_Kfu=approximation.ignores_blocks)
         white, self.noise_pullback = prior.covariance.noise(rows.X)
+        error = 0.0
+        if prior.rounding:
+            error = prior.rounding / float((rows.weight / floored(white + rows.noise, white)).mean())
+        self.projection = prior.project(rows.X, approximation.ignores_blocks, error)
         self._take_noise(white)
 
     def _take_noise(self, white: Array) -> None:

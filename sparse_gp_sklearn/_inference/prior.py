@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from .._covariance import Covariance
@@ -59,13 +59,17 @@ class Prior:
     Luu_inv: Array
     #: Whether gradients include the pseudo-points.
     moves: bool = False
+    #: With no pseudo-points: the share of the noise that the rounding of K may reach.
+    rounding: float = 0.0
 
     @classmethod
-    def build(cls, covariance: Covariance, Z: Array, moves: bool = False) -> Prior:
+    def build(
+        cls, covariance: Covariance, Z: Array, moves: bool = False, rounding: float = 0.0
+    ) -> Prior:
         """Factorise Kuu."""
         backend = backend_of(Z)
         if not len(Z):
-            return cls(covariance, Z, backend.zeros(0, 0), moves)
+            return cls(covariance, Z, backend.zeros(0, 0), moves, rounding)
         Kuu, _ = covariance.cross(Z, Z)
         scale = abs(backend.diagonal(Kuu)).mean() + _TINY
         Luu = backend.shifted_cholesky(Kuu, JITTER * scale, scale)
@@ -75,6 +79,11 @@ class Prior:
     def backend(self) -> Backend:
         """The backend that holds the arrays."""
         return backend_of(self.Z)
+
+    def packing(self, X: HostArray) -> Prior:
+        """The same prior for packed rows, if its kernel can pack these and the pseudo-points."""
+        covariance = self.covariance.packing(X, self.backend.to_host(self.Z))
+        return replace(self, covariance=covariance, Z=covariance.pack(self.Z))
 
     def cross(self, X: Array) -> tuple[Array, Pullback]:
         """Kfu at points of any batch shape, with the pullback of its flattened form."""
@@ -100,11 +109,11 @@ class Prior:
         """The lower triangles of D for a stack of blocks, where no gradient is wanted."""
         return self.backend.subtract_outer(self.covariance.lower(X), V)
 
-    def project(self, X: Array, keep_Kfu: bool = False) -> Projection:
-        """V and D for a stack of blocks."""
+    def project(self, X: Array, keep_Kfu: bool = False, error: float = 0.0) -> Projection:
+        """V and D for a stack of blocks. ``error`` is the rounding that D may have."""
         Kfu, Kfu_pullback = self.cross(X)
         V = self.whiten(Kfu + 0.0 if keep_Kfu else Kfu)
-        Kbb, Kbb_pullback = self.covariance.within(X)
+        Kbb, Kbb_pullback = self.covariance.within(X, error)
         variance = self.backend.diagonal(Kbb) + 0.0
         D = self.backend.subtract_outer(Kbb, V)
         return Projection(V, D, variance, Kfu if keep_Kfu else None, Kfu_pullback, Kbb_pullback)

@@ -107,8 +107,13 @@ class Sites:
 
     def _projected(self) -> SiteBlocks:
         if self._blocks is None:
-            self._blocks = SiteBlocks(self.model.prior, self.model.approximation, self.rows)
+            # The sites' noise tells how far the kernel may be rounded.
+            rows = self.rows if np.isnan(self.natural[0]).any() else self._pseudo_rows()
+            self._blocks = SiteBlocks(self.model.prior, self.model.approximation, rows)
         return self._blocks
+
+    def _pseudo_rows(self) -> Rows:
+        return gaussian_rows(self.rows.X, *map(self.backend.asarray, self.pseudo_observations()))
 
     def pseudo_observations(self) -> tuple[HostArray, HostArray]:
         """ỹ and S."""
@@ -119,8 +124,7 @@ class Sites:
         """The matrices of the pseudo-observations as they stand."""
         blocks = self._projected()
         if self._observed is not self.natural:
-            y, S = map(self.backend.asarray, self.pseudo_observations())
-            blocks.observe(gaussian_rows(self.rows.X, y, S))
+            blocks.observe(self._pseudo_rows())
             self._observed = self.natural
         return blocks
 

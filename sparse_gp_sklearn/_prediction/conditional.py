@@ -35,6 +35,7 @@ class Observed(NamedTuple):
         """Project host rows, on the posterior's backend."""
         prior = posterior.prior
         rows = rows.on(prior.backend)
+        rows = rows._replace(X=prior.covariance.pack(rows.X))
         V = prior.whiten(prior.cross(rows.X)[0])
         variance = prior.covariance.variance(rows.X)[0]
         S = prior.row_noise(rows, variance)

@@ -44,7 +44,8 @@ class OwnMoments:
 
     def fill(self, group: Round) -> None:
         """Compute the moments of one group."""
-        backend, X = self.backend, self.backend.asarray(self.X[group.queries])
+        backend = self.backend
+        X = self.prior.covariance.pack(backend.asarray(self.X[group.queries]))
         v = self.prior.whiten(self.prior.cross(X)[0])
         parts = []
         for span, used in self._plan(group, slice(0, len(X)))[1]:

@@ -31,12 +31,13 @@ class Projections:
     def __init__(self, posterior: Posterior, rows: Rows) -> None:
         self.posterior, self.rows = posterior, rows
         #: About how many numbers a row takes.
-        self.width = len(posterior.m) + rows.X.shape[1] + rows.y.shape[1]
+        self.width = len(posterior.m) + posterior.prior.covariance.width + rows.y.shape[1]
         self._needed = 0
 
     def of(self, numbers: HostArray, workers: Workers) -> Observed:
         """Project some rows afresh."""
-        backend, (d, t) = self.posterior.prior.backend, (self.rows.X.shape[1], self.rows.y.shape[1])
+        prior, t = self.posterior.prior, self.rows.y.shape[1]
+        backend, d = prior.backend, prior.covariance.width
         pieces = spans(len(numbers), _PIECE_CHUNKS * backend.chunk_elements // self.width)
         if len(pieces) == 1:
             return Observed.build(self.posterior, self.rows.take(numbers))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -130,6 +130,12 @@ class NeighborRule(Rule):
     def _whole(self) -> SharedRule:
         return SharedRule(self.posterior, self.rows)
 
+    @cached_property
+    def _packed(self) -> Projections:
+        """Rows with their features, which each of their many sets would otherwise compute."""
+        prior = self.posterior.prior.packing(self.rows.X)
+        return Projections(replace(self.posterior, prior=prior), self.rows)
+
     def _points(self) -> HostArray:
         return thinned(super()._points(), self.n_neighbors) if self.fades else super()._points()
 
@@ -172,7 +178,8 @@ class NeighborRule(Rule):
     ) -> tuple[HostArray, HostArray]:
         if self.n_neighbors >= self.rows.size:
             return super().moments(X, workers, with_variance, include_noise)
-        sets = OwnSets(self._projections, self.n_neighbors, workers)
+        packs = self.posterior.prior.covariance.packing(X).packed
+        sets = OwnSets(self._packed if packs else self._projections, self.n_neighbors, workers)
         out = OwnMoments(sets, X, with_variance, include_noise)
         list(sets.map_groups(out.fill, *self._ordered(X)))
         return out.mean, out.variance

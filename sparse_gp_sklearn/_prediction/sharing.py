@@ -102,7 +102,7 @@ class OwnSets:
     @property
     def stack_size(self) -> int:
         """The number of sets that are factorised at once."""
-        k, m = self.size, len(self.prior.Z)
+        k, m = self.size, self.projections.width
         return _STACK_CHUNKS * self.prior.backend.chunk_elements // (k * max(k, m // 2))
 
     def groups(self, n: int) -> list[slice]:

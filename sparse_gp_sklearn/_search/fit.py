@@ -23,12 +23,16 @@ from .entrants import Entrants
 from .layout import Layout, Setup
 from .optimisers import Status
 from .problem import Report, Search
-from .race import Estimate
+from .race import STAGES, Estimate
 from .refine import refine, refining_samples
 from .residuals import Residuals
 from .schedule import race
 from .settings import Plan, Settings, check_block_size
 from .starts import Scales
+
+#: On many rows, the race may round the default kernel by this multiple of the tolerance, as a share
+#: of the noise. Errors of either sign largely cancel.
+ROUNDING = 10.0
 
 
 class Fitted(NamedTuple):
@@ -64,7 +68,8 @@ def fit_model(
         np.random.RandomState(seed),
         earlier.posterior.prior.covariance if earlier else None,
     )
-    search = Search(engine, scales, settings.max_iter, settings.tol, report, rng)
+    rounding = ROUNDING * settings.tol * (settings.kernel is None and rows.size > STAGES[0])
+    search = Search(engine, scales, settings.max_iter, settings.tol, report, rng, rounding)
     entrants = Entrants(settings, kinds, training, scales, seed, before)
     first, refined = entrants.first(), _is_refined(settings, plan)
 

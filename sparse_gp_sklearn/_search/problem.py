@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TypeAlias, TypeVar
 
@@ -11,7 +11,7 @@ import numpy as np
 
 from .._covariance import Covariance
 from .._execution.backend import HostArray
-from .._execution.chunks import Chunked, Engine, LocalChunks, Rows
+from .._execution.chunks import Chunk, Chunked, Engine, LocalChunks, Rows
 from .._inference.objective import EXACT, Approximation, condition, evaluate, evaluate_independent
 from .._inference.posterior import Posterior
 from .._inference.prior import Prior
@@ -27,6 +27,8 @@ Result = TypeVar("Result", float, Point)
 
 #: In nats: sweeps that change less than this are lost in rounding.
 _LEAST_TOLERANCE = 1e-12
+#: The most features that a sample keeps for its rows: 128 MB.
+_PACKED_ELEMENTS = 2**24
 
 
 def _attempt(compute: Callable[[], Result]) -> Result | None:
@@ -56,6 +58,20 @@ def chunked(
     )
 
 
+def packed(
+    engine: Engine, rows: Rows, labels: HostArray, covariance: Covariance
+) -> tuple[Covariance, LocalChunks]:
+    """Independent blocks that are evaluated often, and the kernel that reads them."""
+    data, packing = chunked(engine, rows, labels, covariance), covariance.packing(rows.X)
+    if rows.size * packing.width > _PACKED_ELEMENTS:
+        return covariance, data
+
+    def pack(chunk: Chunk) -> Chunk:
+        return replace(chunk, rows=chunk.rows._replace(X=packing.pack(chunk.rows.X)))
+
+    return packing, replace(data, chunks=list(engine.workers.map(pack, data.chunks)))
+
+
 @dataclass(frozen=True, eq=False)
 class Problem:
     """x holds the log hyperparameters, then the pseudo-points if they move.
@@ -74,6 +90,8 @@ class Problem:
     #: If it is not Gaussian, with how far from settled its sites may be, in nats.
     likelihood: Likelihood | None = None
     tolerance: float = 0.0
+    #: As in :class:`Prior`.
+    rounding: float = 0.0
 
     @cached_property
     def sites(self) -> Propagation | None:
@@ -101,7 +119,8 @@ class Problem:
     def prior(self, x: HostArray) -> Prior:
         """The prior at x, on the data's backend."""
         theta, Z = self.unpack(x)
-        return Prior.build(self.covariance.at(theta), self.data.backend.asarray(Z), self.moves)
+        Z = self.data.backend.asarray(Z)
+        return Prior.build(self.covariance.at(theta), Z, self.moves, self.rounding)
 
     def posterior(self, x: HostArray) -> Posterior:
         """The posterior at x. Its value leaves out the hyperprior."""
@@ -147,6 +166,8 @@ class Search:
     tol: float
     report: Report
     rng: np.random.RandomState
+    #: As in :class:`Prior`.
+    rounding: float = 0.0
     #: Once a report has asked to stop, every later stage stops at its start.
     interrupted: bool = False
 

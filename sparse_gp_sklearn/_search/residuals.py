@@ -21,10 +21,10 @@ from .samples import Sample
 from .starts import Candidate
 
 
-def _independent(engine: Engine, candidate: Candidate) -> Posterior:
+def _independent(search: Search, candidate: Candidate) -> Posterior:
     """The posterior of no pseudo-points, under which blocks are independent."""
-    zeros, covariance = engine.backend.zeros, candidate.covariance
-    prior = Prior.build(covariance, zeros(0, len(covariance.spread)))
+    zeros, covariance = search.engine.backend.zeros, candidate.covariance
+    prior = Prior.build(covariance, zeros(0, len(covariance.spread)), rounding=search.rounding)
     return Posterior.build(prior, Sums(zeros(0, 0), zeros(0, 1), zeros()))
 
 
@@ -125,5 +125,5 @@ def left_out(
     y: HostArray | None = None,
 ) -> Residuals:
     """Each observation's prediction from the rest of its block."""
-    posterior = _independent(search.engine, estimate.candidate)
+    posterior = _independent(search, estimate.candidate)
     return Residuals.of(search.engine, training, sample, posterior, y=y)

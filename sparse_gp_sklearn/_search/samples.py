@@ -14,7 +14,7 @@ from .. import _tree
 from .._covariance import Covariance
 from .._data.training import Training
 from .._execution.backend import HostArray
-from .problem import Problem, Search, chunked
+from .problem import Problem, Search, packed
 from .starts import Candidate
 
 #: The share of a sample whose blocks hold rows from everywhere, and so see the long range.
@@ -74,13 +74,13 @@ class Sample(NamedTuple):
 
     def problem(self, search: Search, training: Training, candidate: Candidate) -> Problem:
         """The objective of a kernel on these blocks."""
-        rows, covariance = training.rows.take(self.rows), candidate.covariance
+        rows = training.rows.take(self.rows)
         return Problem(
-            covariance,
-            chunked(search.engine, rows, self.labels, covariance),
+            *packed(search.engine, rows, self.labels, candidate.covariance),
             rows.size,
             rows.X[:0],
             hyperprior=candidate.hyperprior,
             likelihood=training.reading.sites,
             tolerance=search.tol * rows.size,
+            rounding=search.rounding,
         )
