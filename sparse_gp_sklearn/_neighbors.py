@@ -6,7 +6,7 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from ._execution.backend import HostArray
-from ._execution.chunks import spans
+from ._execution.chunks import spans, strided
 
 #: Large leaves suit searches for a hundred neighbours in more than a few dimensions.
 _LEAF_SIZE = 64
@@ -44,7 +44,7 @@ class _Product:
 
     def __init__(self, points: HostArray) -> None:
         self.points, (n, d) = points, points.shape
-        self._centre = np.median(points[:: -(-n // _FEW_POINTS)], axis=0)
+        self._centre = np.median(points[strided(n, _FEW_POINTS)], axis=0)
         self._extent = np.abs([points.min(0) - self._centre, points.max(0) - self._centre]).max()
         self._extent += 1 / _FARTHEST
         #: A score errs by at most this share of the two squared norms.

@@ -132,12 +132,12 @@ class Covariance:
         """The noise variance at each point."""
         return self._evaluate(self.white, X, None, inputs)
 
-    def lower(self, X: Array) -> Array:
+    def lower(self, X: Array, error: float = 0.0) -> Array:
         """The lower triangles of :meth:`within`, for little over half the work and no pullback."""
         n = X.shape[-2]
-        # A table kernel would expand the same rows again for each strip.
+        # A table kernel spends more on the rows of each strip than the strips would save.
         if self.table or n <= _STRIP or math.prod(X.shape[:-1]) * n < _WORTH_STRIPS:
-            return self.within(X)[0]
+            return self.within(X, error)[0]
         K = backend_of(X).zeros(*X.shape[:-1], n)
         for strip in spans(n, max(_STRIP, n // _MOST_STRIPS)):
             K[..., strip, : strip.stop] = self.cross(X[..., strip, :], X[..., : strip.stop, :])[0]

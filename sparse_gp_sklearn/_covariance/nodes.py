@@ -51,10 +51,9 @@ class Arguments(NamedTuple):
         shape = (*self.X.shape[:-1], self.Z.shape[-2])
         xp = self.backend.xp
         if tuple(K.shape) == shape and tuple(K_bar.shape) == (*shape[:-1], 1):
-            return (K_bar.mT @ K)[..., 0, :]
-        return xp.einsum(
-            "...ij,...ij->...j", xp.broadcast_to(K_bar, shape), xp.broadcast_to(K, shape)
-        )
+            return self.backend.matmul(K.mT, K_bar)[..., 0]
+        both = (A if tuple(A.shape) == shape else xp.broadcast_to(A, shape) for A in (K_bar, K))
+        return xp.einsum("...ij,...ij->...j", *both)
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,6 +6,7 @@ import math
 from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 from .._execution.backend import Array, Backend
@@ -27,7 +28,8 @@ class Distances:
         # One of Z's own points: that removes offsets exactly, and ignores the query batch.
         middle = Z.shape[-2] // 2
         centre = Z[..., middle : middle + 1, :]
-        self._x = (X - centre) * inverse_scale
+        self._x = X - centre
+        self._x *= inverse_scale
         self._z = self._x if Z is X else (Z - centre) * inverse_scale
         self._xx = backend.dot(self._x, self._x)[..., None]
         self._zz = self._xx if Z is X else backend.dot(self._z, self._z)[..., None]
@@ -51,13 +53,18 @@ class Distances:
         """The matrix times a factor, with an absolute error of a few roundings of the bound."""
         xp, xx, zz = self._backend.xp, self._xx, self._zz
         left = xp.concat([self._x, xx, xp.ones_like(xx)], axis=-1)
-        right = [(-2.0 * factor) * self._z, xp.full_like(zz, factor), factor * zz]
-        return left @ xp.concat(right, axis=-1).mT
+        right = self._backend.empty(left, *zz.shape[:-2], left.shape[-1], zz.shape[-2])
+        xp.multiply(self._z.mT, -2.0 * factor, out=right[..., :-2, :])
+        right[..., -2, :], right[..., -1, :] = factor, factor * zz[..., 0]
+        return left @ right
 
     def squared(self, most: float = math.inf) -> Array:
         """The matrix, capped. It loses at most four digits, even within far clusters."""
         r2 = self.expanded()
-        if len(near := self._backend.flatnonzero(r2 <= _CANCELLED * self._zz.mT)):
+        cancelled = r2 <= _CANCELLED * self._zz.mT
+        if self._z is self._x:
+            self._backend.diagonal(r2)[...], self._backend.diagonal(cancelled)[...] = 0.0, False
+        if len(near := self._backend.flatnonzero(cancelled)):
             self._recompute(r2, near)
         return self._backend.xp.clip(r2, None, most, out=r2) if self.bound() > most else r2
 
@@ -75,16 +82,32 @@ class Distances:
 
     def moments(self, G: Array) -> tuple[Array, Array]:
         """``Σ_i G[i, j] (x_i − z_j)`` and ``Σ_i G[i, j] (x_i − z_j)²``, column by column."""
-        xp, x, z = self._backend.xp, self._x, self._z
-        flat = G.reshape(-1)
-        if self._coincident is not None:  # they add nothing, but would not cancel exactly below
+        # Coincident points add nothing, but would not cancel exactly below.
+        if self._z is self._x:
+            self._backend.diagonal(G)[...] = 0.0
+        flat, d = G.reshape(-1), self._x.shape[-1]
+        if self._coincident is not None:
             flat[self._coincident] = 0.0
-        powers = xp.concat([x, x * x, xp.ones_like(x[..., :1])], axis=-1)
-        sums = (powers.mT @ flat.reshape(G.shape)).mT
-        d = x.shape[-1]
-        Gx, Gxx, G1 = sums[..., :d], sums[..., d:-1], sums[..., -1:]
-        first = Gx - G1 * z
-        return first, Gxx - (Gx + first) * z
+        # With the columns first, each step reads whole contiguous rows.
+        powers, z = self._by_column
+        sums = powers @ flat.reshape(G.shape)
+        Gx, second, G1 = sums[..., :d, :], sums[..., d:-1, :], sums[..., -1:, :]
+        first = -G1 * z
+        first += Gx
+        Gx += first
+        Gx *= z
+        second -= Gx
+        return first.mT, second.mT
+
+    @cached_property
+    def _by_column(self) -> tuple[Array, Array]:
+        """The rows x, x² and 1, and the rows z."""
+        *batch, n, d = self._x.shape
+        powers = self._backend.empty(self._x, *batch, 2 * d + 1, n)
+        x = powers[..., :d, :]
+        x[...], powers[..., -1, :] = self._x.mT, 1.0
+        self._backend.xp.square(x, out=powers[..., d:-1, :])
+        return powers, x if self._z is self._x else self._z.mT
 
 
 class Profile(NamedTuple):

@@ -51,20 +51,20 @@ def level_signs(codes: HostArray, count: int, salt: int) -> HostArray:
 
 
 @lru_cache(maxsize=64)
-def _adder(keys: bytes, size: int) -> sparse.csr_array:
+def _adder(keys: bytes, size: int, dtype: Any) -> sparse.csr_array:
     index = np.frombuffer(keys, dtype=int) % size
     return sparse.csr_array(
-        (np.ones(len(index)), (index, np.arange(len(index)))), (size, len(index))
+        (np.ones(len(index), dtype), (index, np.arange(len(index)))), (size, len(index))
     )
 
 
 def _summed(values: list[HostArray], keys: list[HostArray], size: int) -> HostArray:
     """The sums, along the last axis, of the values that have each key."""
-    batch = values[0].shape[:-1]
-    flat = np.concatenate([part.reshape(math.prod(batch), part.shape[-1]).T for part in values])
-    return np.asarray(_adder(np.concatenate(keys).astype(int).tobytes(), size) @ flat).T.reshape(
-        *batch, size
-    )
+    index, batch = np.concatenate(keys).astype(int), values[0].shape[:-1]
+    stack = np.empty((len(index), *batch), np.result_type(*values))
+    np.concatenate([np.moveaxis(part, -1, 0) for part in values], out=stack)
+    sums = _adder(index.tobytes(), size, stack.dtype) @ stack.reshape(len(index), math.prod(batch))
+    return np.asarray(sums).T.reshape(*batch, size)
 
 
 @dataclass(frozen=True, eq=False)
@@ -224,7 +224,7 @@ class Table(Leaf):
                 bars += [(z_codes, shared * move(matched), None)]
             first, second = distances.moments(G)
             bars.append((z, -0.5 * second, first * inverse if at.inputs else None))
-            through = K_bar.mT @ Fx
+            through = (Fx.mT @ K_bar).mT
             bars.append((z_effects, through * Fz, through * move(own) if at.inputs else None))
             return self._result(at, bars, rough_bar[..., :-1])
 

@@ -55,6 +55,10 @@ class Backend(ABC):
         """An array in float32, on a backend that offers it."""
         return array
 
+    def rows(self, A: Array, index: Array) -> Array:
+        """``A[index]``."""
+        return A[index]
+
     @abstractmethod
     def flatnonzero(self, mask: Array) -> Array:
         """The positions of the true entries in the flattened mask."""

@@ -14,7 +14,7 @@ from .threads import Workers, total
 
 Result = TypeVar("Result")
 
-#: Chunks of single rows grow by up to this factor, as far as leaves enough for the threads.
+#: Chunks grow by up to this factor, as far as leaves enough for the threads.
 _MOST_GROWTH = 3
 _ENOUGH_CHUNKS = 24
 
@@ -82,12 +82,17 @@ def spans(n: int, most: int) -> list[slice]:
     return [slice(i * n // count, (i + 1) * n // count) for i in range(count)]
 
 
+def strided(n: int, most: int) -> slice:
+    """At most ``most`` of n, evenly spread."""
+    return slice(None, None, -(-n // most))
+
+
 def long_spans(n: int, most: int, least_factor: int) -> list[slice]:
-    """Spans of single rows, whose time goes to products that gain from length."""
-    most *= min(max(n // (_ENOUGH_CHUNKS * most), least_factor), _MOST_GROWTH)
+    """Spans for threads. Products gain from length, and threads wait less for the interpreter."""
+    longest = most * min(max(n // (_ENOUGH_CHUNKS * most), least_factor), _MOST_GROWTH)
     if n > most:  # an odd one out would leave the other threads idle
-        most = math.ceil(n / (2 * math.ceil(n / (2 * most))))
-    return spans(n, most)
+        longest = math.ceil(n / (2 * math.ceil(n / (2 * longest))))
+    return spans(n, longest)
 
 
 def stacked_blocks(labels: HostArray, n_inducing: int, elements: int) -> Iterator[HostArray]:
@@ -102,8 +107,8 @@ def stacked_blocks(labels: HostArray, n_inducing: int, elements: int) -> Iterato
         # Fewer than M rows would not repay the M x M sum that each chunk returns.
         most_rows = max(elements // (n_inducing + size), n_inducing)
         first = starts[sizes == size]
-        n, most = len(first), round(most_rows / size)
-        for span in spans(n, most) if size > 1 else long_spans(n, most, least_factor=2):
+        most = max(round(most_rows / size), 1)
+        for span in long_spans(len(first), most, least_factor=2 if size == 1 else _MOST_GROWTH):
             yield order[first[span, None] + np.arange(size)]
 
 

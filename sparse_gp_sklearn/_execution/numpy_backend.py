@@ -73,6 +73,9 @@ class NumpyBackend(Backend):
     def dot(self, A: Array, B: Array) -> Array:
         return np.vecdot(A, B)
 
+    def rows(self, A: Array, index: Array) -> Array:
+        return A.take(index, axis=0)
+
     def flatnonzero(self, mask: Array) -> Array:
         return np.flatnonzero(mask)
 
@@ -122,13 +125,13 @@ class NumpyBackend(Backend):
 
     def shifted_solve(self, A: Array, shift: Array, scale: Array, b: Array) -> Array:
         # In reverse order Fortran sees a lower triangle, which it factorises a third faster.
-        out, x, n = A[:, ::-1, ::-1].copy(), b[:, None, ::-1].copy(), b.shape[-1]
+        out, x, n = A[:, ::-1, ::-1].copy(), b[:, None, ::-1].astype(A.dtype), b.shape[-1]
         self.diagonal(out)[...] += shift[:, ::-1]
         try:
             call("posv", b"L", n, 1, out, n, x, n, INFO)
         except np.linalg.LinAlgError:
             return super().shifted_solve(A, shift, scale, b)
-        return x[:, 0, ::-1].copy()
+        return x[:, 0, ::-1].astype(float)
 
     def times_lower(self, out: Array, L: Array, transpose: bool = False) -> Array:
         rows, m = _flat(out), len(L)
@@ -162,7 +165,7 @@ class NumpyBackend(Backend):
         if _is_small_stack(out):
             out -= V @ V.mT
         elif V.size:
-            n, k = V.shape[-2:]
+            V, (n, k) = V.astype(out.dtype, copy=False), V.shape[-2:]
             call("syrk", b"U", b"T", n, k, -1.0, V, k, 1.0, out, n)
         return out
 

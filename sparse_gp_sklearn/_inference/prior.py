@@ -105,9 +105,9 @@ class Prior:
         """S, the noise variance of each row's ``y``."""
         return self.noise(rows.X, rows.noise, variance) / rows.weight
 
-    def residual(self, X: Array, V: Array) -> Array:
+    def residual(self, X: Array, V: Array, error: float = 0.0) -> Array:
         """The lower triangles of D for a stack of blocks, where no gradient is wanted."""
-        return self.backend.subtract_outer(self.covariance.lower(X), V)
+        return self.backend.subtract_outer(self.covariance.lower(X, error), V)
 
     def project(self, X: Array, keep_Kfu: bool = False, error: float = 0.0) -> Projection:
         """V and D for a stack of blocks. ``error`` is the rounding that D may have."""

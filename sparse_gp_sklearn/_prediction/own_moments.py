@@ -101,20 +101,20 @@ class OwnMoments:
         """Each query joins its set as a last row, so one kernel call gives all that it needs."""
         backend, shared = self.backend, stack.shared
         places = backend.asarray(np.concatenate([stack.places, stack.places[:, :1]], axis=1))
-        points, V = shared.X[places], shared.V[places]
+        points, V = (backend.rows(field, places) for field in (shared.X, shared.V))
         points[:, -1], V[:, -1] = X, v
-        D = self.prior.residual(points, V)
+        D = self.prior.residual(points, V, self.sets.projections.error)
         (S, E, variance), d = self._noise(stack), D[:, -1, :-1]
         w = backend.shifted_solve(D[:, :-1, :-1], S, variance, d)
         mean = w[:, None] @ shared.residual[places[:, :-1]]
-        Vw = (w[:, None] @ V[:, :-1])[:, 0] if self.with_variance else v
+        Vw = backend.matmul(V[:, :-1].mT, w[..., None])[..., 0] if self.with_variance else v
         return _Sums(mean[:, 0], backend.dot(w, d + E * w), Vw)
 
     def _patch(self, patch: Round, used: HostArray, X: Array, v: Array) -> _Sums:
         """Close queries use few rows between them, so products with all of those are cheap."""
         backend, (n, k) = self.backend, patch.places.shape
         near = patch.shared.take(backend.asarray(used))
-        residual = patch.residual or Residual.build(self.prior, used, near)
+        residual = patch.residual or Residual.build(self.prior, used, near, self.sets.workers)
         cross = backend.add_product(self.prior.covariance.cross(X, near.X)[0], v, near.V.mT, -1.0)
         flat = backend.asarray(positions(used, patch.places) + len(used) * np.arange(n)[:, None])
         (S, E, variance), d, w = self._noise(patch), cross.take(flat), backend.zeros(n, k)

@@ -28,8 +28,10 @@ _KEPT: WeakKeyDictionary[Projections, Observed | None] = WeakKeyDictionary()
 class Projections:
     """The source of :class:`Observed` for one posterior and its rows on the host."""
 
-    def __init__(self, posterior: Posterior, rows: Rows) -> None:
+    def __init__(self, posterior: Posterior, rows: Rows, error: float = 0.0) -> None:
         self.posterior, self.rows = posterior, rows
+        #: The rounding that D may have. With any, V is held in float32.
+        self.error = error
         #: About how many numbers a row takes.
         self.width = len(posterior.m) + posterior.prior.covariance.width + rows.y.shape[1]
         self._needed = 0
@@ -42,7 +44,9 @@ class Projections:
         if len(pieces) == 1:
             return Observed.build(self.posterior, self.rows.take(numbers))
         shapes = [(d,), (len(self.posterior.m),), (), (), (), (t,)]
-        out = Observed(*(backend.zeros(len(numbers), *shape) for shape in shapes))
+        like = Observed(*(backend.zeros() for _ in shapes))
+        like = like._replace(V=backend.single(like.V)) if self.error else like
+        out = Observed(*(backend.empty(a, len(numbers), *b) for a, b in zip(like, shapes, strict=True)))
 
         def fill(span: slice) -> None:
             part = Observed.build(self.posterior, self.rows.take(numbers[span]))

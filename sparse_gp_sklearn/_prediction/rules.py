@@ -10,7 +10,7 @@ from functools import cached_property
 import numpy as np
 
 from .._execution.backend import HostArray
-from .._execution.chunks import Rows, long_spans
+from .._execution.chunks import Rows, long_spans, strided
 from .._execution.threads import Result, Workers
 from .._inference.posterior import Posterior
 from .._neighbors import NeighborIndex, bounded
@@ -24,6 +24,12 @@ from .sharing import Finder, OwnSets, Visitor
 _FEWEST_QUERIES = 256
 #: Blocks up to this size are cheaper to repeat for each query than to visit one by one.
 _SMALL_BLOCK = 24
+#: A call whose sets hold more entries than this may round them by this share of the noise.
+_MUCH_WORK, _ROUNDING = 2**23, 1e-3
+#: About what float32 loses of a variance.
+_EPSILON = 1e-6
+#: Rows that the noise is measured on.
+_PROBES = 256
 
 
 @dataclass(frozen=True, eq=False)
@@ -136,6 +142,17 @@ class NeighborRule(Rule):
         prior = self.posterior.prior.packing(self.rows.X)
         return Projections(replace(self.posterior, prior=prior), self.rows)
 
+    @cached_property
+    def _rounded(self) -> Projections:
+        """The same in float32, if the noise is large enough to hide that."""
+        prior = self.posterior.prior
+        some = self.rows.take(strided(self.rows.size, _PROBES)).on(prior.backend)
+        variance = prior.covariance.variance(some.X)[0]
+        error = _ROUNDING / float((1.0 / prior.row_noise(some, variance)).mean())
+        if not self._packed.posterior.prior.covariance.packed or error < _EPSILON * variance.mean():
+            return self._packed
+        return Projections(self._packed.posterior, self.rows, error)
+
     def _points(self) -> HostArray:
         return thinned(super()._points(), self.n_neighbors) if self.fades else super()._points()
 
@@ -178,8 +195,10 @@ class NeighborRule(Rule):
     ) -> tuple[HostArray, HostArray]:
         if self.n_neighbors >= self.rows.size:
             return super().moments(X, workers, with_variance, include_noise)
-        packs = self.posterior.prior.covariance.packing(X).packed
-        sets = OwnSets(self._packed if packs else self._projections, self.n_neighbors, workers)
+        source = self._projections
+        if self.posterior.prior.covariance.packing(X).packed:
+            source = self._rounded if len(X) * self.n_neighbors**2 > _MUCH_WORK else self._packed
+        sets = OwnSets(source, self.n_neighbors, workers)
         out = OwnMoments(sets, X, with_variance, include_noise)
         list(sets.map_groups(out.fill, *self._ordered(X)))
         return out.mean, out.variance

@@ -33,6 +33,8 @@ _GROUPS = 8
 _STACK_CHUNKS = 3
 #: Gathering an entry of D, in place of computing it, saves about this share of the time.
 WORTH_SHARING = 0.7
+#: The fewest rows in a strip of a shared D.
+_STRIP = 128
 #: About as many close queries as could share a D of their own.
 _CLOSE_QUERIES = 128
 
@@ -58,10 +60,18 @@ class Residual(NamedTuple):
     D: Array
 
     @classmethod
-    def build(cls, prior: Prior, used: HostArray, near: Observed) -> Residual:
-        """From the projections of just those rows."""
-        D = prior.residual(near.X[None], near.V[None])
-        return cls(used, prior.backend.mirror(D).reshape(-1))
+    def build(cls, prior: Prior, used: HostArray, near: Observed, workers: Workers) -> Residual:
+        """From the projections of just those rows, in strips that stay in cache."""
+        backend, n = prior.backend, len(used)
+        D = backend.empty(near.S, n, n)
+
+        def fill(strip: slice) -> None:
+            before = slice(strip.stop)
+            K = prior.covariance.cross(near.X[strip], near.X[before])[0]
+            D[strip, before] = backend.add_product(K, near.V[strip], near.V[before].mT, -1.0)
+
+        list(workers.map(fill, spans(n, max(backend.chunk_elements // n, _STRIP))))
+        return cls(used, backend.mirror(D).reshape(-1))
 
     def at(self, places: HostArray) -> Array:
         """D for a stack of sets."""
@@ -175,4 +185,4 @@ class OwnSets:
         )
         if len(used) ** 2 > chunks * backend.chunk_elements or len(used) ** 2 > sum(in_pieces):
             return None
-        return Residual.build(self.prior, used, shared.take(backend.asarray(used)))
+        return Residual.build(self.prior, used, shared.take(backend.asarray(used)), self.workers)

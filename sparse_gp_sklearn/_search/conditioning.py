@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from .._covariance import compile_kernel
+from .._execution.chunks import strided
 from .._inference.posterior import Posterior
 from .._model.model import Model
 from .._prediction.placement import posterior_on_host
@@ -47,7 +48,7 @@ def condition(
     n_neighbors = setup.plan.n_neighbors
     if prediction == "neighbors" and is_auto(settings.n_neighbors):
         n_neighbors = enough_neighbors(setup.engine, posterior, rows, n_neighbors)
-    some = setup.rows.take(slice(None, None, -(-rows.size // _ROWS)))
+    some = setup.rows.take(strided(rows.size, _ROWS))
     kept = np.arange(0) if prediction == "inducing" else slice(None)
     model = Model(
         kernel=kernel,

@@ -13,7 +13,7 @@ from .._covariance.basis import Basis, Column
 from .._covariance.table_kernel import TableKernel
 from .._data.columns import Kind
 from .._execution.backend import HostArray
-from .._execution.chunks import Rows
+from .._execution.chunks import Rows, strided
 from .._geometry import GAP, local_spread
 
 #: Bounds on the amplitude, relative to the variance of y, and on the weight of a term.
@@ -118,7 +118,7 @@ def _category(codes: HostArray, scores: HostArray | None, size: float) -> Column
 
 def describe(rows: Rows, kinds: Sequence[Kind], low_rank: bool) -> list[Column]:
     """The terms of each column. A model that has only its pseudo-points needs ``low_rank`` ones."""
-    some = slice(None, None, -(-rows.size // _ROWS))
+    some = strided(rows.size, _ROWS)
     curved = not low_rank and rows.size >= PIECES * len(kinds)
     scores = None
     if Kind.CATEGORY in kinds and rows.y.shape[1] == 1:

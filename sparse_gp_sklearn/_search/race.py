@@ -9,6 +9,7 @@ import numpy as np
 from .._covariance import Role
 from .._data.training import Training
 from .._execution.backend import HostArray
+from .._execution.chunks import strided
 from .._inference.objective import MOST_CURVED
 from .._neighbors import NeighborIndex
 from .optimisers import Outcome, Status, lbfgs, trust_region
@@ -79,10 +80,8 @@ def stages(n_rows: int, refined: bool) -> list[tuple[int, int]]:
 def _gap(candidate: Candidate, X: HostArray) -> float:
     """The median distance from a row to the nearest other, in length scales."""
     points = candidate.covariance.embed(X)
-    squares = NeighborIndex(points).search(points[:: -(-len(X) // _PROBES)], min(2, len(X)))[0][
-        :, -1
-    ]
-    return max(float(np.median(squares)) ** 0.5, 1e-6)
+    squares = NeighborIndex(points).search(points[strided(len(X), _PROBES)], min(2, len(X)))[0]
+    return max(float(np.median(squares[:, -1])) ** 0.5, 1e-6)
 
 
 def starts(search: Search, training: Training, sample: Sample, first: Candidate) -> list[Estimate]:

@@ -19,6 +19,8 @@ from .starts import Candidate
 
 #: The share of a sample whose blocks hold rows from everywhere, and so see the long range.
 SCATTERED = 1 / 3
+#: Of so few rows, a sample can spare none.
+_FEW_ROWS = 1024
 
 
 def compact_blocks(covariance: Covariance, X: HostArray, block_size: int) -> HostArray:
@@ -54,7 +56,15 @@ class Sample(NamedTuple):
         near = Sample(rest, compact_blocks(covariance, X[rest], -(-size // count)))
         near = near.some(size - len(far) - block_size // 2, rng) if size < len(X) else near
         labels = np.append(np.arange(len(far)) % max(scattered, 1), scattered + near.labels)
-        return cls(np.append(far, near.rows), labels)
+        whole = cls(np.append(far, near.rows), labels)
+        return whole.evened() if len(X) > _FEW_ROWS else whole
+
+    def evened(self) -> Sample:
+        """With every block cut to the size of the smallest, so that all stack in a few chunks."""
+        sizes, order = np.bincount(self.labels), np.argsort(self.labels, kind="stable")
+        starts = (np.cumsum(sizes) - sizes)[sizes > 0]
+        index = order[starts[:, None] + np.arange(sizes[sizes > 0].min())].ravel()
+        return Sample(self.rows[index], self.labels[index])
 
     def joined(self, other: Sample) -> Sample:
         """With further blocks, to which their rows move."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from .._execution.backend import HostArray
-from .._execution.chunks import Engine, Rows
+from .._execution.chunks import Engine, Rows, strided
 from .._greedy import greedy_rows
 from .._inference.posterior import Posterior
 from .._model.parts import Parts, Selection
@@ -29,13 +29,13 @@ def select_automatically(
 
     Where much stays unexplained the greedy choice goes to outliers, and k-means to the rows.
     """
-    covariance, some = parts.covariance, rows.take(slice(None, None, -(-rows.size // _PROBES)))
+    covariance, some = parts.covariance, rows.take(strided(rows.size, _PROBES))
     variance = covariance.variance(some.X)[0].max()
     noise = np.mean(covariance.noise(some.X)[0] + some.noise) + has_sites
     tol = _NEGLIGIBLE * noise / max(variance * np.sqrt(rows.size), 1e-300)
     tol = float(np.clip(tol, 1e-9, 1e-3))
     # If a quarter of the points leave much of a few rows unexplained, all of them will too.
-    few = rows.X[:: -(-rows.size // (2 * most))]
+    few = rows.X[strided(rows.size, 2 * most)]
     hopeless = (
         len(greedy_rows(covariance, few, most // 4 + 1, tol**0.5)) > most // 4 >= _FEWEST_NEIGHBORS
     )

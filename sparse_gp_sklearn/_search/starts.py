@@ -13,7 +13,7 @@ from .._covariance.nodes import Linear
 from .._covariance.periodic import Cyclic
 from .._covariance.radial import Radial
 from .._execution.backend import HostArray
-from .._execution.chunks import Rows
+from .._execution.chunks import Rows, strided
 from .._geometry import GAP, column_spread, local_spread
 from .design import with_length_scales
 from .hyperprior import ROUGHNESS, Hyperprior
@@ -50,7 +50,7 @@ class Scales:
         if variance is None:
             squares = rows.weight @ np.sum(rows.y**2, axis=1) + rows.scatter.sum()
             variance = float(squares / (rows.weight.sum() * rows.y.shape[1])) or 1.0
-        X, probe = rows.X[:: -(-rows.size // _CELLS)], rows.X[:: -(-rows.size // _PROBE_ROWS)]
+        X, probe = (rows.X[strided(rows.size, most)] for most in (_CELLS, _PROBE_ROWS))
         varying = np.any(rows.X[0] != rows.X, axis=0)
         return cls(column_spread(np.where(X == GAP, 0.0, X)), varying, variance, probe)
 
