@@ -212,7 +212,7 @@ class Table(Leaf):
         def pullback(K_bar: Array) -> Array:
             if K_bar.ndim < K.ndim or tuple(K_bar.shape[:-1]) != tuple(K.shape[:-1]):
                 K_bar = K_bar + backend.zeros(*K.shape)
-            K_bar = K_bar if K_bar.dtype == K.dtype else cast(K_bar)
+            K_bar = backend.like(K, K_bar)
             sums = xp.stack([at.contract(K_bar, part) for part in parts], axis=-1)
             profiles = sums[..., : len(_PROFILES)] @ move(_PROFILES.T)
             rough_bar = (profiles - (profiles @ move(mixture))[..., None]) * move(mixture)

@@ -55,6 +55,10 @@ class Backend(ABC):
         """An array in float32, on a backend that offers it."""
         return array
 
+    def like(self, other: Array, array: Array) -> Array:
+        """An array in another's precision."""
+        return array if array.dtype == other.dtype else self.xp.astype(array, other.dtype)
+
     def rows(self, A: Array, index: Array) -> Array:
         """``A[index]``."""
         return A[index]

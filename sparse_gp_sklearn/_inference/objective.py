@@ -227,13 +227,17 @@ class Blocks:
         flat = noise_slopes.reshape(rows.size, -1)
         out = backend.gram(flat[:0])
         if rows.scatter.any():
-            out += backend.gram(flat * (rows.scatter**0.5 / self.noise**1.5).reshape(-1, 1))
+            out += 0.5 * backend.gram(flat * (rows.scatter**0.5 / self.noise**1.5).reshape(-1, 1))
         for target in range(used):
             column = beta[..., target : target + 1]
             U = self.projection.Kbb_pullback(column)
             U += noise_slopes * (column / rows.weight[..., None])
-            out += backend.gram(backend.solve_lower(self.L, U)) * (n_targets / used)
-        return 0.5 * out
+            out += self._curvature(U) * (n_targets / used)
+        return out
+
+    def _curvature(self, U: Array) -> Array:
+        """One target's information, given ``∂Λ β``."""
+        return 0.5 * self.backend.gram(self.backend.solve_lower(self.L, U))
 
     def independent(self) -> Independent:
         """Both passes at once, with no pseudo-points."""

@@ -53,6 +53,12 @@ class Posterior:
         m = backend.solve_lower(LA, half, transpose=True)
         return cls(prior, sums, backend.invert_lower(LA), m, float(value))
 
+    @classmethod
+    def empty(cls, prior: Prior) -> Posterior:
+        """That of no pseudo-points, under which blocks are independent."""
+        zeros = prior.backend.zeros
+        return cls.build(prior, Sums(zeros(0, 0), zeros(0, 1), zeros()))
+
     def plus(self, term: float) -> Posterior:
         """The same posterior, with a term added to the objective."""
         sums = self.sums._replace(value=self.sums.value + term)

@@ -34,7 +34,8 @@ OPTIMISM = 3.0
 #: Errors with under this share of the variance of y hold no outliers and no noise to speak of.
 _NEXT_TO_NOTHING = 1e-3
 #: Varying noise is smooth, so it must gain only this share of what discounting single rows must.
-_FOR_NOISE = 0.2
+_FOR_NOISE = 1.0
+CLIMB=0
 #: Of rows that could cross the range of the targets, about one does. This many show a bound.
 CROSSINGS = 15
 #: The share by which weights must lower errors that are all noise, and the most that is asked.
@@ -154,12 +155,13 @@ def reweighted(
 
     def consider(other: Training, afresh: bool = False, share: float = 1.0) -> bool:
         nonlocal training, leader, found
-        entrants = [leader, *(starts(search, other, sample, leader.candidate) if afresh else [])]
-        problem = sample.problem(search, other, leader.candidate)
-        rival = heat(search, "noise", problem, entrants, SLACK)[0]
-        if better := _predicts_better(
-            after := left_out(search, other, sample, rival), found, afresh, share
-        ):
+        rival = leader
+        if afresh or CLIMB:
+            entrants = [leader, *(starts(search, other, sample, leader.candidate) if afresh else [])]
+            problem = sample.problem(search, other, leader.candidate)
+            rival = heat(search, "noise", problem, entrants, SLACK)[0]
+        after = left_out(search, other, sample, rival)
+        if better := _predicts_better(after, found, afresh, share):
             training, leader, found = other, rival, after
         return better
 

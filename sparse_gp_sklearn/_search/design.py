@@ -35,7 +35,7 @@ ROWS_A_SITE, _IRREGULAR = 10, 5
 #: for every so many rows.
 PIECED_COLUMNS, _ROWS_FOR_PIECES = 16, 256
 #: A term is idle below this share of the noise, and all pieces below this share of the values.
-IDLE, MINOR = 0.005, 0.25
+IDLE, MINOR = 0.05, 0.5
 #: A category with this many levels for each row is an identifier.
 _IDENTIFIER = 0.95
 #: The cycles of a date, in days, with the most harmonics of each.

@@ -89,14 +89,14 @@ class Entrants:
         theta[ROUGHNESS] = np.maximum(theta[ROUGHNESS], least)
         return self._default(list(table.basis.columns)).at(theta)
 
-    def grown(self, candidate: Candidate, pieces: bool) -> Candidate:
-        """A default kernel with its curves, and its pieces if asked, at the values found so far."""
+    def grown(self, candidate: Candidate) -> Candidate:
+        """A default kernel with its curves and their pieces, at the values found so far."""
         if candidate.hyperprior is None or (table := candidate.covariance.table) is None:
             return candidate
         relevance = table.basis.spread / table.length_scales(candidate.theta)
         # Where lines leave the distance nothing to explain, its pieces could only fit noise.
         least = min(self._noise(candidate), _IDLE_DISTANCE * self.scales.variance)
-        pieces = pieces and bool(np.exp(candidate.theta[0]) > least)
+        pieces = bool(np.exp(candidate.theta[0]) > least)
         whole = self._default(
             with_pieces(self._columns, relevance, pieces * self.training.rows.size)
         )

@@ -12,7 +12,14 @@ import numpy as np
 from .._covariance import Covariance
 from .._execution.backend import HostArray
 from .._execution.chunks import Chunk, Chunked, Engine, LocalChunks, Rows
-from .._inference.objective import EXACT, Approximation, condition, evaluate, evaluate_independent
+from .._inference.objective import (
+    EXACT,
+    Approximation,
+    Evaluated,
+    condition,
+    evaluate,
+    evaluate_independent,
+)
 from .._inference.posterior import Posterior
 from .._inference.prior import Prior
 from .._inference.sites import Propagation
@@ -135,16 +142,17 @@ class Problem:
             return -np.inf
         return value + (self.hyperprior(self.unpack(x)[0]).value if self.hyperprior else 0.0)
 
+    def evaluate(self, prior: Prior) -> Evaluated:
+        """The rows' part of the objective and its derivatives."""
+        if self.sites:
+            return self.sites.evaluate(prior)
+        if len(self.Z):
+            return evaluate(prior, self.approximation, self.data)
+        return evaluate_independent(prior, self.data)
+
     def point(self, x: HostArray) -> Point:
         """The objective and its derivatives."""
-        prior = self.prior(x)
-        if self.sites:
-            found = self.sites.evaluate(prior)
-        elif len(self.Z):
-            found = evaluate(prior, self.approximation, self.data)
-        else:
-            found = evaluate_independent(prior, self.data)
-        value, theta_bar, Z_bar, H = found
+        value, theta_bar, Z_bar, H = self.evaluate(self.prior(x))
         if self.hyperprior:
             extra = self.hyperprior(self.unpack(x)[0], curved=H is not None)
             value, theta_bar = value + extra.value, theta_bar + extra.gradient

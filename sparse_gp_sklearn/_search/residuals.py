@@ -11,21 +11,13 @@ from .._execution.backend import HostArray
 from .._execution.chunks import Engine
 from .._inference.cavities import cavities
 from .._inference.objective import EXACT, Approximation
-from .._inference.posterior import Posterior, Sums
+from .._inference.posterior import Posterior
 from .._inference.prior import Prior
 from .._likelihood.effects import Effects
 from .._likelihood.gaussian import Gaussian
 from .problem import Search, chunked
 from .race import STAGES, Estimate
 from .samples import Sample
-from .starts import Candidate
-
-
-def _independent(search: Search, candidate: Candidate) -> Posterior:
-    """The posterior of no pseudo-points, under which blocks are independent."""
-    zeros, covariance = search.engine.backend.zeros, candidate.covariance
-    prior = Prior.build(covariance, zeros(0, len(covariance.spread)), rounding=search.rounding)
-    return Posterior.build(prior, Sums(zeros(0, 0), zeros(0, 1), zeros()))
 
 
 class Residuals(NamedTuple):
@@ -125,5 +117,7 @@ def left_out(
     y: HostArray | None = None,
 ) -> Residuals:
     """Each observation's prediction from the rest of its block."""
-    posterior = _independent(search, estimate.candidate)
-    return Residuals.of(search.engine, training, sample, posterior, y=y)
+    covariance = estimate.candidate.covariance
+    no_points = search.engine.backend.zeros(0, len(covariance.spread))
+    prior = Prior.build(covariance, no_points, rounding=search.rounding)
+    return Residuals.of(search.engine, training, sample, Posterior.empty(prior), y=y)

@@ -37,6 +37,8 @@ class Sample(NamedTuple):
 
     rows: HostArray
     labels: HostArray
+    #: The blocks with a lower label than this hold rows from everywhere.
+    scattered: int = 0
 
     @classmethod
     def cut(
@@ -56,21 +58,25 @@ class Sample(NamedTuple):
         near = Sample(rest, compact_blocks(covariance, X[rest], -(-size // count)))
         near = near.some(size - len(far) - block_size // 2, rng) if size < len(X) else near
         labels = np.append(np.arange(len(far)) % max(scattered, 1), scattered + near.labels)
-        whole = cls(np.append(far, near.rows), labels)
+        whole = cls(np.append(far, near.rows), labels, scattered)
         return whole.evened() if len(X) > _FEW_ROWS else whole
+
+    def take(self, index: HostArray) -> Sample:
+        """Some of the rows."""
+        return Sample(self.rows[index], self.labels[index], self.scattered)
 
     def evened(self) -> Sample:
         """With every block cut to the size of the smallest, so that all stack in a few chunks."""
         sizes, order = np.bincount(self.labels), np.argsort(self.labels, kind="stable")
         starts = (np.cumsum(sizes) - sizes)[sizes > 0]
         index = order[starts[:, None] + np.arange(sizes[sizes > 0].min())].ravel()
-        return Sample(self.rows[index], self.labels[index])
+        return self.take(index)
 
     def joined(self, other: Sample) -> Sample:
         """With further blocks, to which their rows move."""
         staying = ~np.isin(self.rows, other.rows)
         labels = np.append(self.labels[staying], self.labels.max() + 1 + other.labels)
-        return Sample(np.append(self.rows[staying], other.rows), labels)
+        return Sample(np.append(self.rows[staying], other.rows), labels, self.scattered)
 
     def some(self, most_rows: float, rng: np.random.RandomState) -> Sample:
         """Whole blocks, drawn at random until they hold ``most_rows``."""
@@ -80,7 +86,7 @@ class Sample(NamedTuple):
         order = rng.permutation(len(sizes))
         chosen = np.zeros(len(sizes), dtype=bool)
         chosen[order[: 1 + np.searchsorted(np.cumsum(sizes[order]), most_rows)]] = True
-        return Sample(self.rows[chosen[self.labels]], self.labels[chosen[self.labels]])
+        return self.take(chosen[self.labels])
 
     def problem(self, search: Search, training: Training, candidate: Candidate) -> Problem:
         """The objective of a kernel on these blocks."""

@@ -10,6 +10,7 @@ from .._data.training import Training
 from .._likelihood.effects import lattices_of
 from .._likelihood.probit import Probit
 from .adapt import adapts, rewarped, reweighted, trusted, with_effects
+from .aim import aimed
 from .entrants import Entrants
 from .problem import Problem, Search
 from .race import (
@@ -51,35 +52,50 @@ def race(
     whole, training = training, _balanced(search, training)
     X, plan = training.rows.X, stages(training.rows.size, refined)
     field = [Estimate(entrants.first())]
-    for number, (size, block_size) in enumerate(plan, 1):
-        slack = LAST_SLACK if number == len(plan) and not refined else SLACK
-        sample = Sample.cut(field[0].candidate.covariance, X, size, block_size, search.rng)
-        stage = Stage(search, training, entrants, sample, f"stage {number}", slack)
-        if number == 1:
-            field = stage.first(field[0])
-        elif number == 2:
-            field = stage.second(field, denser=size > plan[0][0])
-        else:
-            field = stage.last(field)
+
+    def stage_of(number: int, slack: float) -> Stage:
+        sample = Sample.cut(field[0].candidate.covariance, X, *plan[number - 1], search.rng)
+        return Stage(search, training, entrants, sample, f"stage {number}", slack)
+
+    for number in range(1, len(plan)):
+        stage = stage_of(number, SLACK)
+        field = stage.first(field[0]) if number == 1 else stage.run(stage.grown(field, denser=True))
         if training.reading.sites:
             training, field = _with_parameters(stage, field)
-        elif adapts(training) and not search.interrupted and number < len(plan):
-            training, field[0] = _with_warp(search, training, sample, field[0])
+        elif adapts(training) and not search.interrupted:
+            training, field[0] = _with_warp(search, training, stage.sample, field[0])
             if number == len(plan) - 1:
-                training, field[0] = _with_noise(search, training, sample, field[0])
+                training, field[0] = _with_noise(search, training, stage.sample, field[0])
 
-    if (bad := _badly_explained(search, training, sample, field[0])) is not None:
-        if np.ndim(training.trust):
-            pardoned = np.isin(np.arange(len(training.data)), training.members(bad.rows)[0])
-            training = replace(training, trust=np.where(pardoned, 1.0, training.trust))
-        sample = sample.joined(bad)
-        field += finer(search, training, sample, field[0])
-        # Every entrant starts far from the new optimum, where a first step says little of its hope.
-        stage = Stage(search, training, entrants, sample, "all rows", 3 * SLACK)
-        field = stage.run([stage.run([each])[0] for each in field])
+    stage = stage_of(len(plan), SLACK if refined else LAST_SLACK)
+    field = stage.slimmed(field) if len(plan) > 2 else stage.grown(field, denser=False)
+    stage, field = _with_local_events(stage, field)
+    training, sample = stage.training, stage.sample
     problem = sample.problem(search, training, field[0].candidate)
-    field = _with_latecomers(search, problem, field, entrants, slack, refined)
+    if adapts(training) and not refined:
+        problem = aimed(problem, training, sample)
+    field = heat(search, stage.name, problem, field, stage.slack)
+    if training.reading.sites:
+        training, field = _with_parameters(stage, field)
+        problem = sample.problem(search, training, field[0].candidate)
+    field = _with_latecomers(search, problem, field, entrants, stage.slack, refined)
     return training if len(X) == whole.rows.size else whole, field, sample
+
+
+def _with_local_events(stage: Stage, field: list[Estimate]) -> tuple[Stage, list[Estimate]]:
+    """The last stage with any blocks that the leader explains badly, and a kernel that does."""
+    search, training = stage.search, stage.training
+    if (bad := _badly_explained(search, training, stage.sample, field[0])) is None:
+        return stage, field
+    if np.ndim(training.trust):
+        pardoned = np.isin(np.arange(len(training.data)), training.members(bad.rows)[0])
+        training = replace(training, trust=np.where(pardoned, 1.0, training.trust))
+    stage = replace(stage, training=training, sample=stage.sample.joined(bad))
+    if not (rivals := finer(search, training, stage.sample, field[0])):
+        return stage, field
+    # Every entrant starts far from the new optimum, where a first step says little of its hope.
+    rough = replace(stage, name="all rows", slack=3 * SLACK)
+    return stage, rough.run([rough.run([each])[0] for each in field + rivals])
 
 
 def _with_latecomers(

@@ -11,15 +11,13 @@ import numpy as np
 from .._data.training import Training
 from .entrants import Entrants
 from .problem import Search
-from .race import BLOCK_SIZE, STAGES, Estimate, finer, heat, starts
+from .race import Estimate, finer, heat, starts
 from .residuals import left_out
 from .samples import Sample
 from .starts import Candidate
 
 #: Stands in for the variance of left-out errors where there are sites.
 _SITE_ERROR = 0.3
-#: The share of the squared error on other rows that pieces must save.
-PIECES_SAVE = 0.02
 #: On many rows, the noise is at least this share of the squared errors.
 LEAST_NOISE = 0.03
 
@@ -53,33 +51,16 @@ class Stage:
         field = self.run(starts(self.search, self.training, self.sample, start.candidate))
         return self.run(self._roughened(field)) if start.candidate.hyperprior else field
 
-    def second(self, field: list[Estimate], denser: bool) -> list[Estimate]:
-        """Curves, a look for finer structure, and pieces.
-
-        Pieces are local, so a sample that covers only part of the rows can overfit them. There they
-        come in apart, and stay only if other rows agree.
-        """
-        training, ours = self.training, field[0].candidate.hyperprior is not None
-        on_trial = ours and training.rows.size > STAGES[-1] and not training.reading.sites
+    def grown(self, field: list[Estimate], denser: bool) -> list[Estimate]:
+        """Curves and their pieces, and a look for finer structure."""
         floored = self._floor(field[0]) if denser else _as_it_is
-        field = _changed(field, lambda each: floored(self.entrants.grown(each, not on_trial)))
-        field += finer(self.search, training, self.sample, field[0]) if denser else []
-        field = self.run(field)
-        if not on_trial:
-            return field
-        richer = self.run(_changed(field, lambda each: floored(self.entrants.grown(each, True))))
-        covariance, rng = field[0].candidate.covariance, self.search.rng
-        others = Sample.cut(covariance, training.rows.X, STAGES[-1] // 2, BLOCK_SIZE, rng)
-        before, after = (
-            np.mean(left_out(self.search, training, others, each[0]).error ** 2)
-            for each in (field, richer)
-        )
-        return richer if after < (1.0 - PIECES_SAVE) * before else field
+        field = _changed(field, lambda each: floored(self.entrants.grown(each)))
+        return field + (finer(self.search, self.training, self.sample, field[0]) if denser else [])
 
-    def last(self, field: list[Estimate]) -> list[Estimate]:
-        """The most rows, without the terms that have come to nothing."""
+    def slimmed(self, field: list[Estimate]) -> list[Estimate]:
+        """The entrants of the last stage, without the terms that have come to nothing."""
         floored = self._floor(field[0])
-        return self.run(_changed(field, lambda each: floored(self.entrants.pruned(each))))
+        return _changed(field, lambda each: floored(self.entrants.pruned(each)))
 
     def _floor(self, leader: Estimate) -> Callable[[Candidate], Candidate]:
         """Hold a default kernel's noise above a share of the errors on these rows.
