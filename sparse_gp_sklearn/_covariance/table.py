@@ -149,7 +149,9 @@ class Table(Leaf):
         def pullback(K_bar: Array) -> Array:
             weighted = K_bar[..., None] * effects.values * own
             of_codes = (codes, K_bar[..., None] * at.backend.asarray(matched), None)
-            return self._result(at, [(effects, weighted * effects.values, 2.0 * weighted), of_codes])
+            return self._result(
+                at, [(effects, weighted * effects.values, 2.0 * weighted), of_codes]
+            )
 
         return effects.values**2 @ own + (1.0 + float(matched.sum())), pullback
 
@@ -220,7 +222,9 @@ class Table(Leaf):
             if len(apart):
                 split = xp.stack([at.contract(G, part) for part in differs], axis=-1)
                 shared = K_bar.sum(-2)[..., None] - sums[..., len(_PROFILES) :]
-                bars += [(z_codes._replace(terms=self.basis.apart), split * move(-0.5 * apart), None)]
+                bars += [
+                    (z_codes._replace(terms=self.basis.apart), split * move(-0.5 * apart), None)
+                ]
                 bars += [(z_codes, shared * move(matched), None)]
             first, second = distances.moments(G)
             bars.append((z, -0.5 * second, first * inverse if at.inputs else None))

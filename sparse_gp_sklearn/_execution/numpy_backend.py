@@ -170,7 +170,9 @@ class NumpyBackend(Backend):
         return out
 
     def gram(self, V: Array) -> Array:
-        return _add_gram(self.zeros(V.shape[-1], V.shape[-1]), _flat(V).astype(float, copy=False), 1.0)
+        return _add_gram(
+            self.zeros(V.shape[-1], V.shape[-1]), _flat(V).astype(float, copy=False), 1.0
+        )
 
     def add_and_gram(self, out: Array, C: Array, V: Array) -> tuple[Array, Array]:
         if C.shape[-1] > 1:

@@ -103,7 +103,9 @@ class Blocks:
         white, self.noise_pullback = prior.covariance.noise(rows.X)
         error = 0.0
         if prior.rounding:
-            error = prior.rounding / float((rows.weight / floored(white + rows.noise, white)).mean())
+            error = prior.rounding / float(
+                (rows.weight / floored(white + rows.noise, white)).mean()
+            )
         self.projection = prior.project(rows.X, approximation.ignores_blocks, error)
         self._take_noise(white)
 

@@ -46,7 +46,9 @@ class Projections:
         shapes = [(d,), (len(self.posterior.m),), (), (), (), (t,)]
         like = Observed(*(backend.zeros() for _ in shapes))
         like = like._replace(V=backend.single(like.V)) if self.error else like
-        out = Observed(*(backend.empty(a, len(numbers), *b) for a, b in zip(like, shapes, strict=True)))
+        out = Observed(
+            *(backend.empty(a, len(numbers), *b) for a, b in zip(like, shapes, strict=True))
+        )
 
         def fill(span: slice) -> None:
             part = Observed.build(self.posterior, self.rows.take(numbers[span]))

@@ -33,9 +33,6 @@ _ROUNDS = 4
 OPTIMISM = 3.0
 #: Errors with under this share of the variance of y hold no outliers and no noise to speak of.
 _NEXT_TO_NOTHING = 1e-3
-#: Varying noise is smooth, so it must gain only this share of what discounting single rows must.
-_FOR_NOISE = 1.0
-CLIMB=0
 #: Of rows that could cross the range of the targets, about one does. This many show a bound.
 CROSSINGS = 15
 #: The share by which weights must lower errors that are all noise, and the most that is asked.
@@ -127,7 +124,7 @@ def _needed(found: Residuals) -> float:
     return float(min(NEEDED / np.mean(noise / (found.variance + noise)), _MOST_NEEDED))
 
 
-def _predicts_better(new: Residuals, old: Residuals, outliers: bool, share: float) -> bool:
+def _predicts_better(new: Residuals, old: Residuals, outliers: bool) -> bool:
     """Whether absolute errors clearly fell, and squared ones too.
 
     Gross outliers make the change in the squares mostly chance, so it need only stay within that.
@@ -136,9 +133,7 @@ def _predicts_better(new: Residuals, old: Residuals, outliers: bool, share: floa
     rise = new.times * (after**2 - before**2)
     fall = new.times @ (np.abs(old.error[:, 0]) - np.abs(new.error[:, 0]))
     whole = new.times @ np.minimum(np.abs(before), _GROSS * np.median(np.abs(before)))
-    return bool(
-        fall > share * _needed(old) * whole and rise.sum() < outliers * np.linalg.norm(rise)
-    )
+    return bool(fall > _needed(old) * whole and rise.sum() < outliers * np.linalg.norm(rise))
 
 
 def reweighted(
@@ -153,15 +148,15 @@ def reweighted(
     if np.mean(found.error**2) < _NEXT_TO_NOTHING:
         return training, leader
 
-    def consider(other: Training, afresh: bool = False, share: float = 1.0) -> bool:
+    def consider(other: Training, afresh: bool = False) -> bool:
         nonlocal training, leader, found
         rival = leader
-        if afresh or CLIMB:
-            entrants = [leader, *(starts(search, other, sample, leader.candidate) if afresh else [])]
+        if afresh:
+            entrants = [leader, *starts(search, other, sample, leader.candidate)]
             problem = sample.problem(search, other, leader.candidate)
             rival = heat(search, "noise", problem, entrants, SLACK)[0]
         after = left_out(search, other, sample, rival)
-        if better := _predicts_better(after, found, afresh, share):
+        if better := _predicts_better(after, found, afresh):
             training, leader, found = other, rival, after
         return better
 
@@ -181,7 +176,7 @@ def reweighted(
     if _needed(found) == _MOST_NEEDED:
         return training, leader
     if varying := _with_noise(training, found, leader):
-        consider(varying, share=_FOR_NOISE)
+        consider(varying)
     if _has_outliers(training, found):
         consider(trusted(training, found))
     return training, leader

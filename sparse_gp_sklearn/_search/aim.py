@@ -6,7 +6,7 @@ best. Where a table does follow it, both are the same.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 
 import numpy as np
 
@@ -25,10 +25,9 @@ from .samples import Sample
 LIKELIHOOD_WEIGHT = 0.3
 #: Fewer rows than this would fit their own errors by chance.
 FEWEST_ROWS = 256
-USER=1.0
-TRUST=1.0
-TFLOOR=0.0
-POWER=1.0
+#: However uneven the errors, the rows count for this share of their number.
+LEAST_SHARE = 0.15
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class _Aimed(Problem):
@@ -46,7 +45,7 @@ class _Aimed(Problem):
 
 
 def aimed(problem: Problem, training: Training, sample: Sample) -> Problem:
-    """A sample's problem, with the errors of its nearby rows in the units of the target."""
+    """A sample's problem, with the errors of the rows in its blocks of near rows."""
     rows, likelihood = training.rows.take(sample.rows), training.reading.likelihood
     if rows.size < FEWEST_ROWS:
         return problem
@@ -54,12 +53,16 @@ def aimed(problem: Problem, training: Training, sample: Sample) -> Problem:
     empty = Posterior.empty(problem.prior(problem.covariance.theta))
     mean = cavities(empty, EXACT, problem.data).mean
     near = sample.labels >= sample.scattered
-    price = near * (rows.weight * likelihood.noise_factor(rows.X) if TRUST else 1+rows.repeats)
-    if likelihood.warp:
-        price *= likelihood.slope(likelihood.to_user(mean))[:, 0] ** -USER
+    price = near * rows.weight * likelihood.noise_factor(rows.X)
+    # This is halfway to the user's units. All the way, the largest targets alone would decide.
+    price /= likelihood.slope(likelihood.to_user(mean))[:, 0]
+    price /= price.mean()
     losses = (price * (rows.y - mean)[:, 0] ** 2)[near] + 1e-100
     # Where a few rows hold most of the error, all the rows tell as much as fewer normal ones would.
-    share = max(min(3.0 / np.mean((losses / losses.mean()) ** 2), 1.0)**POWER,TFLOOR)
+    share = float(np.clip(3.0 / np.mean((losses / losses.mean()) ** 2), LEAST_SHARE, 1.0))
     price /= LIKELIHOOD_WEIGHT * losses.mean()
-    own = {field: getattr(problem, field) for field in problem.__dataclass_fields__}
-    return _Aimed(**own, price=price, weight=LIKELIHOOD_WEIGHT * share)
+    return _Aimed(
+        **{f.name: getattr(problem, f.name) for f in fields(problem)},
+        price=price,
+        weight=LIKELIHOOD_WEIGHT * share,
+    )
