@@ -88,6 +88,12 @@ def with_effects(training: Training, found: Residuals, lattices: list[Lattice]) 
     return training.under(replace(_gaussian(training), effects=effects)) if effects else training
 
 
+def without_effects(training: Training) -> Training:
+    """The training with no such effects."""
+    likelihood = _gaussian(training)
+    return training.under(replace(likelihood, effects=())) if likelihood.effects else training
+
+
 def trusted(training: Training, found: Residuals) -> Training:
     """The training with the outliers among some residuals discounted."""
     trust = training.trust + np.zeros(len(training.data))

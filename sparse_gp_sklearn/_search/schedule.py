@@ -7,9 +7,9 @@ from dataclasses import replace
 import numpy as np
 
 from .._data.training import Training
-from .._likelihood.effects import lattices_of
+from .._likelihood.effects import Lattice, lattices_of
 from .._likelihood.probit import Probit
-from .adapt import adapts, rewarped, reweighted, trusted, with_effects
+from .adapt import adapts, rewarped, reweighted, trusted, with_effects, without_effects
 from .aim import aimed
 from .entrants import Entrants
 from .problem import Problem, Search
@@ -66,6 +66,8 @@ def race(
             training, field[0] = _with_warp(search, training, stage.sample, field[0])
             if number == len(plan) - 1:
                 training, field[0] = _with_noise(search, training, stage.sample, field[0])
+            else:
+                training = _with_holidays(search, training, field[0])
 
     stage = stage_of(len(plan), SLACK if refined else LAST_SLACK)
     field = stage.slimmed(field) if len(plan) > 2 else stage.grown(field, denser=False)
@@ -166,12 +168,26 @@ def _all_rows(training: Training, leader: Estimate, block_size: int) -> Sample:
     return Sample(np.arange(len(X)), compact_blocks(leader.candidate.covariance, X, block_size))
 
 
+def _lattices(training: Training, leader: Estimate) -> list[Lattice]:
+    table = leader.candidate.covariance.table
+    return lattices_of(table.basis.columns, training.data.X) if table else []
+
+
+def _with_holidays(search: Search, training: Training, leader: Estimate) -> Training:
+    """First effects of the calendar. Without them, the kernel would shrink to the length of a day."""
+    if not (lattices := [lattice for lattice in _lattices(training, leader) if lattice.calendar]):
+        return training
+    found = left_out(search, training, _all_rows(training, leader, SCAN), leader)
+    return with_effects(training, found, lattices)
+
+
 def _with_noise(
     search: Search, training: Training, sample: Sample, leader: Estimate
 ) -> tuple[Training, Estimate]:
     """Effects of single values, then varying noise and outliers."""
-    table, every = leader.candidate.covariance.table, None
-    if table and (lattices := lattices_of(table.basis.columns, training.data.X)):
+    every = None
+    if lattices := _lattices(training, leader):
+        training = without_effects(training)
         found = left_out(search, training, every := _all_rows(training, leader, SCAN), leader)
         if (richer := with_effects(training, found, lattices)) is not training:
             training, problem = richer, sample.problem(search, richer, leader.candidate)
