@@ -8,7 +8,7 @@ A column is described by a plain dict, whose keys switch its *terms* on:
 ``knots``  Quantiles, in spreads: a piecewise-linear effect. With ``rank``, also a coordinate.
 ``pieces`` Each piece of that curve is a coordinate too, which lets a threshold interact.
 ``gaps``   Rows with a gap get an effect and a coordinate of their own.
-``cycles`` (period, harmonics) pairs, each of which is an effect and a circle of coordinates.
+``cycles`` (period, harmonics) pairs, each an effect that may grow, and a circle of coordinates.
 ``sites``  Irregular values that many rows share, such as stations. They are levels as well.
 ``levels`` The number of levels of a category. Each has an effect, and all lie equally far apart.
 ``means``  One number for each level, as a coordinate.
@@ -107,6 +107,9 @@ class Basis:
         self._slot_column, self._slot_level = np.array(slots, dtype=int).reshape(-1, 2).T
         cycles = [(c, *cycle) for c in having("cycles") for cycle in columns[c]["cycles"]]
         self._build_waves(cycles)
+        periods, harmonics = [cycle[:2] for cycle in cycles], [2 * cycle[2] for cycle in cycles]
+        #: The ramp of each wave's line.
+        self._wave_line = np.searchsorted(lined, self._wave_column)
 
         def add_parts(kind: str, parts: list[Any], additive: bool, widths: Any = 1) -> HostArray:
             terms = add(kind, [int(c) for c, _ in parts], additive, widths)
@@ -120,7 +123,7 @@ class Basis:
                 add("rank", ranked, False),
                 add("gap", self._gapped, False),
                 add("level", few, False, self.levels[few] + 1),
-                add_parts("cycle", [cycle[:2] for cycle in cycles], False, 2),
+                add_parts("cycle", periods, False, 2),
                 add("mean", having("means"), False),
                 add_parts("piece", self._pieces, False),
             ]
@@ -133,12 +136,8 @@ class Basis:
                 add("curve", curved, True, [len(columns[c]["knots"]) - 1 for c in curved]),
                 add("gap", self._gapped, True),
                 add("level", few, True, self.levels[few] + 1),
-                add_parts(
-                    "cycle",
-                    [cycle[:2] for cycle in cycles],
-                    True,
-                    [2 * count for _, _, count in cycles],
-                ),
+                add_parts("cycle", periods, True, harmonics),
+                add_parts("growth", periods, True, harmonics),
                 add("constant", [-1], True),
             ]
         )
@@ -220,9 +219,9 @@ class Basis:
         means = [table.take(known[c, None].astype(int), mode="clip") for c, table in self._means]
         coordinates = [z[self._numbers], self._to_ranks @ ramps, marks, slots * 0.5**0.5]
         coordinates += [waves[self._circles], *means, pieces]
-        effects = (
-            [z[:0]] if only_distance else [ramps, marks, slots, waves, np.ones((1, x.shape[1]))]
-        )
+        lines, effects = ramps[self._wave_line], [z[:0]]
+        if not only_distance:
+            effects = [ramps, marks, slots, waves, waves * lines, np.ones((1, x.shape[1]))]
 
         def by_row(features: HostArray) -> HostArray:
             return features.T.reshape(*batch, len(features))
@@ -245,7 +244,8 @@ class Basis:
             of_waves = np.cos(angles) * heights * self._rate * self.spread[self._wave_column, None]
             of_coordinates = {0: 1.0, 1: self._to_ranks @ of_ramps, 4: of_waves[self._circles]}
             of_coordinates[len(coordinates) - 1] = of_pieces
-            of_effects = {0: of_ramps, 3: of_waves}
+            of_growth = of_waves * lines + waves * of_ramps[self._wave_line]
+            of_effects = {0: of_ramps, 3: of_waves, 4: of_growth}
         return Expanded(
             side(coordinates, self._coordinate_terms, of_coordinates),
             side(effects, self._effect_terms, of_effects),

@@ -144,8 +144,12 @@ def without_curves(columns: Sequence[Column]) -> list[Column]:
 
 
 def with_pieces(columns: Sequence[Column], relevance: HostArray, n_rows: float) -> list[Column]:
-    """The same columns, of which the most relevant have their pieces as coordinates."""
-    curved = [c for c in np.argsort(-relevance, kind="stable").tolist() if columns[c].get("knots")]
+    """The same columns, of which the most relevant have their pieces as coordinates.
+
+    Dates have none, since a forecast would rest on the last piece alone.
+    """
+    order = np.argsort(-relevance, kind="stable").tolist()
+    curved = [c for c in order if columns[c].get("knots") and "cycles" not in columns[c]]
     chosen = curved[: min(PIECED_COLUMNS, int(n_rows / _ROWS_FOR_PIECES))]
     return [
         column | {"pieces": True} if c in chosen else column for c, column in enumerate(columns)

@@ -100,9 +100,9 @@ class Setup:
             return parts.select(settings.selector, most)
         if self.is_exact:
             return parts.select("random", most)
-        return select_automatically(
-            parts, self.rows, most, is_auto(settings.n_inducing), settings.has_sites
-        )
+        free = is_auto(settings.n_inducing)
+        may_halve = free and settings.kernel is None and not settings.compact
+        return select_automatically(parts, self.rows, most, free, settings.has_sites, may_halve)
 
     def partition(self, kernel: Kernel, covariance: Covariance, selection: Selection) -> Layout:
         """The blocks, in a kernel's metric."""

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
 from .._execution.backend import HostArray
@@ -15,15 +17,17 @@ from ..selection import GreedyVarianceSelector
 
 #: Pseudo-points are enough once the variance that they leave is this share of noise / √rows.
 _NEGLIGIBLE = 0.1
-#: Neighbours double from the fewest, while each new one gains a prediction this many nats.
+#: Above this share of the variance of y, noise hides what half of the pseudo-points would add.
+NOISY = 0.01
+#: Neighbours double from the fewest, while each new pair of them gains a prediction this many nats.
 _FEWEST_NEIGHBORS = 32
-WORTH_A_NEIGHBOR = 2e-4
+WORTH_A_PAIR = 2e-6
 #: Training rows that stand in for queries. The gain varies little between them.
 _PROBES = 32
 
 
 def select_automatically(
-    parts: Parts, rows: Rows, most: int, may_stop_early: bool, has_sites: bool
+    parts: Parts, rows: Rows, most: int, may_stop_early: bool, has_sites: bool, may_halve: bool
 ) -> Selection:
     """Greedy points if they explain practically all of the prior, and k-means centres otherwise.
 
@@ -32,6 +36,8 @@ def select_automatically(
     covariance, some = parts.covariance, rows.take(strided(rows.size, _PROBES))
     variance = covariance.variance(some.X)[0].max()
     noise = np.mean(covariance.noise(some.X)[0] + some.noise) + has_sites
+    if may_halve and noise > NOISY:
+        most = -(-most // 2)
     tol = _NEGLIGIBLE * noise / max(variance * np.sqrt(rows.size), 1e-300)
     tol = float(np.clip(tol, 1e-9, 1e-3))
     # If a quarter of the points leave much of a few rows unexplained, all of them will too.
@@ -48,13 +54,14 @@ def enough_neighbors(engine: Engine, posterior: Posterior, rows: Rows, most: int
     """The number of neighbours beyond which predictive variances hardly shrink."""
     if most >= rows.size:
         return rows.size
-    prior, backend = posterior.prior, posterior.prior.backend
-    probes = rows.X[np.linspace(0, rows.size - 1, _PROBES).astype(int)]
-    embed = prior.covariance.embed
-    nearest = NeighborIndex(embed(rows.X)).nearest(embed(probes), most + 1)[:, 1:]
+    points = posterior.prior.covariance.embed(rows.X)
+    probes = np.linspace(0, rows.size - 1, _PROBES).astype(int)
+    nearest = NeighborIndex(points).nearest(points[probes], most + 1)[:, 1:]
+    posterior = replace(posterior, prior=posterior.prior.packing(rows.X))
+    backend, pack = posterior.prior.backend, posterior.prior.covariance.pack
 
     def log_std(probe: HostArray, k: int) -> float:
-        X, members = backend.asarray(probes[probe, None]), nearest[probe, :k]
+        X, members = pack(backend.asarray(rows.X[probes[probe, None]])), nearest[probe, :k]
         given = Conditional.build(posterior, members, Observed.build(posterior, rows.take(members)))
         variance = given.spread(X, *given.kernels(X)).variance + given.observed.S.mean()
         return 0.5 * float(backend.xp.log(variance).sum())
@@ -67,7 +74,7 @@ def enough_neighbors(engine: Engine, posterior: Posterior, rows: Rows, most: int
     while k < most:
         more = min(2 * k, most)
         following = mean_log_std(more)
-        if current - following < WORTH_A_NEIGHBOR * (more - k):
+        if current - following < WORTH_A_PAIR * (more**2 - k**2):
             break
         k, current = more, following
     return k
