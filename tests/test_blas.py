@@ -23,7 +23,7 @@ def cases(batch):
         (["trsm", b"R", b"U", b"N", b"N", M, N, 1.0, L, N, L @ C, M], C, whole),
         (["trmm", b"L", b"U", b"N", b"N", N, K, 1.0, L, N, A.mT.copy(), N], A.mT @ L, whole),
         (["potrf", b"U", N, S.copy(), N, INFO], L, np.tril),
-        (["potri", b"U", N, L.copy(), N, INFO], np.linalg.inv(S), np.tril),
+        (["lauum", b"U", N, L.copy(), N, INFO], L.mT @ L, np.tril),
         (["trtri", b"U", b"N", N, L.copy(), N, INFO], np.linalg.inv(L), np.tril),
     ]
 
@@ -38,6 +38,14 @@ def test_each_routine_agrees_with_numpy(batch):
         call(*arguments)
         out = arguments[places(arguments, np.ndarray)[-1]]
         assert_allclose(part(out), part(expected), atol=1e-12, err_msg=arguments[0])
+
+
+def test_each_routine_works_in_float32():
+    for arguments, expected, part in cases((3,)):
+        single = [a.astype(np.float32) if isinstance(a, np.ndarray) else a for a in arguments]
+        call(*single)
+        out = single[places(single, np.ndarray)[-1]]
+        assert_allclose(part(out), part(expected), atol=1e-5, err_msg=arguments[0])
 
 
 def test_one_matrix_serves_a_batch():
@@ -57,7 +65,7 @@ def refused(arguments, place, value, error, message):
 @pytest.mark.parametrize(
     ("spoil", "error", "message"),
     [
-        (lambda A: A.astype(np.float32), TypeError, "float64"),
+        (lambda A: A.astype(np.float16), TypeError, "float64"),
         (lambda A: A.astype(A.dtype.newbyteorder()), TypeError, "float64"),
         (lambda A: A[::-1], TypeError, "contiguous"),
         (lambda A: A.tolist(), TypeError, "arrays"),
@@ -70,6 +78,12 @@ def test_any_wrong_array_is_refused(spoil, error, message):
     for arguments, _, _ in cases((3,)):
         for place in places(arguments, np.ndarray):
             refused(arguments, place, spoil(arguments[place]), error, message)
+
+
+def test_mixed_precisions_are_refused():
+    for arguments, _, _ in cases((3,)):
+        for place in places(arguments, np.ndarray)[:-1]:
+            refused(arguments, place, arguments[place].astype(np.float32), TypeError, "all float")
 
 
 def test_any_wrong_size_or_stride_is_refused():

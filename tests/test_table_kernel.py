@@ -91,6 +91,8 @@ def features(column, term, x):
         k = np.arange(1, 1 + (dict(column["cycles"])[term.period] if term.additive else 1))
         angle = 0.0 if missing else 2 * np.pi * k * x / term.period
         own = np.append(np.sin(angle) / k, np.cos(angle) / k) * (not missing)
+        if term.kind == "growth":
+            own *= np.clip(z, *column["line"][:2]) * column["line"][2]
     return np.append(own, missing and not column.get("gaps")).astype(float)
 
 

@@ -9,7 +9,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.gaussian_process.kernels import RBF, WhiteKernel
 
 from sparse_gp_sklearn import SparseGPRegressor
-from sparse_gp_sklearn._search import stage
+from sparse_gp_sklearn._search import schedule, stage
 from sparse_gp_sklearn._search.race import Estimate
 
 from .support import KERNELS, surface, truth
@@ -66,7 +66,8 @@ def test_a_warm_start_or_a_restart_wins_where_the_usual_start_is_stuck(monkeypat
         candidate = entrants[0].candidate.at(np.zeros_like(entrants[0].candidate.theta))
         return [Estimate(candidate, problem.value(candidate.theta))]
 
-    monkeypatch.setattr(stage, "heat", stuck)
+    for module in (stage, schedule):
+        monkeypatch.setattr(module, "heat", stuck)
     cold = error(deepcopy(model).fit(X[100:], y[100:]))
     assert error(model.set_params(**params).fit(X[100:], y[100:])) < 0.6 * cold
 

@@ -59,8 +59,8 @@ class Gaussian:
     >>> import numpy as np
     >>> from sparse_gp_sklearn import SparseGPRegressor
     >>> rng = np.random.default_rng(0)
-    >>> X = rng.uniform(0, 6, (300, 1))
-    >>> y = np.exp(np.sin(X[:, 0]) + rng.normal(0, 0.5, 300))
+    >>> X = rng.uniform(0, 6, (200, 1))
+    >>> y = np.exp(np.sin(X[:, 0]) + rng.normal(0, 0.5, 200))
     >>> SparseGPRegressor(random_state=0).fit(X, y).likelihood_
     Gaussian(power=0, never_negative=True)
     """
@@ -174,16 +174,18 @@ class Gaussian:
         self, X: HostArray, mean: HostArray, variance: HostArray, noise: HostArray
     ) -> Normal:
         """The distribution of a new y, from the latent moments and the kernel's noise."""
-        if self.effects:
-            effects = Effects.at(self.effects, X)
-            mean, variance = mean + effects.mean[:, None], variance + effects.variance
+        effects = Effects.at(self.effects, X)
+        mean = mean + effects.mean[:, None]
         total = variance + noise * self.noise_factor(X)
         factor = self.inflation + np.zeros(len(X))
         if self.spread is not None:
             factor *= self.spread(spread_inputs(X, mean, total))
         seen = np.minimum(total, self.most_variance)
-        scale = np.sqrt(factor**2 * seen + np.maximum(factor, 1.0) ** 2 * (total - seen))[:, None]
-        share, scale = (variance / total)[:, None], scale + np.zeros(mean.shape)
+        scaled = factor**2 * seen + np.maximum(factor, 1.0) ** 2 * (total - seen)
+        # The widths were learned on training rows, whose effects are as well known as usual.
+        whole = scaled + effects.variance
+        share = ((scaled * variance / total + effects.variance) / whole)[:, None]
+        scale = np.sqrt(whole)[:, None] + np.zeros(mean.shape)
         if not (self.warp or self.shape):
             normal, (low, high) = (
                 Normal(mean * self.scale + self.shift, scale * self.scale, share),

@@ -21,7 +21,22 @@ _VARIANCES = np.geomspace(1e-5, 1.0, 16)[:, None]
 _STEPS = 6
 #: Columns with more features than this for each residual are left out.
 _MOST_FEATURES = 0.5
+#: A gap hides a cause, so its coefficient has a prior this many times as wide as the others'.
+_GAP_GAIN = 5.0
+#: The floors on the factor that are tried, and the nats a row by which a lower one may fit worse.
+_FLOORS, _TOLERATED = 16, 0.05
 _SPAN = 4096
+
+
+def _least(log_factor: HostArray, size: HostArray) -> float:
+    """The lowest floor under which a few residuals don't dwarf their factors.
+
+    They do at the edge of a region where the target is flat, and would widen all the others.
+    """
+    floors = np.linspace(log_factor.min(), log_factor.max(), _FLOORS)
+    floored = np.maximum(log_factor, floors[:, None])
+    loss = floored.mean(axis=1) + 0.5 * np.log(np.mean((size * np.exp(-floored)) ** 2, axis=1))
+    return float(floors[np.argmax(loss < loss.min() + _TOLERATED)])
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,9 +67,12 @@ class Spread:
 
         The ridge has the best evidence. The factors have a geometric mean of one.
         """
-        features, size = Basis(columns).expand(X).effects.values, np.abs(z)
+        basis, size = Basis(columns), np.abs(z)
+        features, terms, _ = basis.expand(X).effects
         if features.shape[1] > _MOST_FEATURES * len(z) or not size.any():
             return None
+        gain = np.array([_GAP_GAIN if basis.terms[t].kind == "gap" else 1.0 for t in terms])
+        features *= gain
         centre = features.mean(axis=0)
         features -= centre
         values, vectors = np.linalg.eigh(features.T @ features)
@@ -73,5 +91,5 @@ class Spread:
                 return None
             weights = vectors @ shrunk[gains.argmax()]
             log_factor = features @ weights
-        limits = float(log_factor.min()), float(log_factor.max())
-        return cls(columns, weights, -float(centre @ weights), limits)
+        limits = _least(log_factor, size), float(log_factor.max())
+        return cls(columns, weights * gain, -float(centre @ weights), limits)
