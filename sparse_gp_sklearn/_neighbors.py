@@ -59,22 +59,44 @@ class _Product:
         scaled = (points - self._centre) / self._extent
         return np.asarray(np.clip(scaled, -_FARTHEST_SINGLE, _FARTHEST_SINGLE))
 
-    def within(self, queries: HostArray, k: int, reach: float = 1.0) -> HostArray:
-        """A mask that holds every point within ``reach`` times the k-th nearest's distance."""
-        scaled, n, error = self._scaled(queries), len(self.points), self._error
+    def within(
+        self,
+        queries: HostArray,
+        k: int,
+        reach: float = 1.0,
+        margin: float = 0.0,
+        among: HostArray | None = None,
+    ) -> HostArray:
+        """A mask of every point within ``reach`` times the k-th nearest's distance, and a margin."""
+        columns = self._columns if among is None else self._columns.take(among, axis=1)
+        scaled, n, error = self._scaled(queries), columns.shape[1], self._error
         norms, left = np.vecdot(scaled, scaled), np.ones((len(queries), len(self._columns)), "f")
         left[:, :-1] = scaled
-        scores = left @ self._columns
+        scores = left @ columns
         # The k-th smallest of the groups' minima is no less than the k-th smallest score.
         size = max(n // (_GROUPS_EACH * max(k, _LEAF_SIZE)), 1)
         minima = scores[:, : n - n % size].reshape(len(queries), size, -1).min(axis=1)
         minima.partition(k - 1, axis=1)
         radius = (minima[:, k - 1] + (1.0 + 6.0 * error) * norms) / (1.0 - 5.0 * error)
-        limit = reach**2 * radius - (1.0 - error) * norms + _UNDERFLOW
+        limit = (
+            (reach * np.sqrt(radius.clip(0.0)) + margin) ** 2 - (1.0 - error) * norms + _UNDERFLOW
+        )
         return np.asarray(scores <= limit.astype(np.float32)[:, None])
 
+    def _around(self, queries: HostArray, k: int) -> HostArray | None:
+        """The points that can be any query's neighbours, if the queries lie close enough to tell."""
+        if len(queries) < _FEWEST_QUERIES:
+            return None
+        middle = queries[len(queries) // 2, None]
+        steps = self._scaled(queries) - self._scaled(middle)
+        margin = 2.0 * (1.0 + self._error) * float(np.vecdot(steps, steps).max()) ** 0.5
+        among = np.flatnonzero(self.within(middle, k, margin=margin))
+        return among if 2 * len(among) < len(self.points) else None
+
     def _search(self, queries: HostArray, k: int) -> tuple[HostArray, HostArray]:
-        query, point = np.divmod(np.flatnonzero(self.within(queries, k)), len(self.points))
+        mask = self.within(queries, k, among=(among := self._around(queries, k)))
+        query, point = np.divmod(np.flatnonzero(mask), mask.shape[1])
+        point = point if among is None else among[point]
         starts = np.searchsorted(query, np.arange(len(queries) + 1))
         place = np.arange(len(query)) - starts[query]
         squares = np.full((len(queries), np.diff(starts).max()), np.inf)
