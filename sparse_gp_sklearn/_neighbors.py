@@ -67,7 +67,7 @@ class _Product:
         margin: float = 0.0,
         among: HostArray | None = None,
     ) -> HostArray:
-        """A mask of every point within ``reach`` times the k-th nearest's distance, and a margin."""
+        """Mask each point within ``reach`` times the k-th nearest's distance, plus a margin."""
         columns = self._columns if among is None else self._columns.take(among, axis=1)
         scaled, n, error = self._scaled(queries), columns.shape[1], self._error
         norms, left = np.vecdot(scaled, scaled), np.ones((len(queries), len(self._columns)), "f")
@@ -84,7 +84,7 @@ class _Product:
         return np.asarray(scores <= limit.astype(np.float32)[:, None])
 
     def _around(self, queries: HostArray, k: int) -> HostArray | None:
-        """The points that can be any query's neighbours, if the queries lie close enough to tell."""
+        """The points that can be any query's neighbours, if the queries lie close together."""
         if len(queries) < _FEWEST_QUERIES:
             return None
         middle = queries[len(queries) // 2, None]

@@ -29,7 +29,7 @@ def customers(n, seed=0):
     return pd.DataFrame({"x": x, "customer": pd.Categorical(customer, range(400))}), y
 
 
-TABLES = {"ends": (capped, 300), "effects": (customers, 2400)}
+TABLES = {"ends": (capped, 600), "effects": (customers, 2400)}
 kinds = pytest.mark.parametrize("kind", TABLES)
 
 
@@ -116,3 +116,11 @@ def test_shards_predict_as_well_as_their_sample_in_memory(kind, monkeypatch, tmp
     model.fit(np.load(tmp_path / "X.npy", mmap_mode="r"), y)
     assert kind in repr(model.likelihood_)
     assert np.std(model.predict(queries) - y_new) < limit
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_flat_region_does_not_widen_the_rest(seed):
+    queries, y_new = capped(2000, seed=7)
+    mean, std = SparseGPRegressor(random_state=0).fit(*capped(300, seed)).predict(queries, True)
+    assert np.std(y_new - mean) < 0.17
+    assert std.mean() < 0.2

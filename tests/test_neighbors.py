@@ -17,6 +17,17 @@ SHAPES = {
 }
 
 
+@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize("closeness", [1e-9, 0.01, 0.1])
+def test_close_queries_find_what_each_finds_alone(shape, closeness):
+    rng = np.random.default_rng(0)
+    points = SHAPES[shape](rng, 3000, 4)
+    index, queries = _Product(points), points[0] + closeness * (points[1:40] - points[0])
+    assert_array_equal(
+        index.search(queries, 9)[1], [index.search(q[None], 9)[1][0] for q in queries]
+    )
+
+
 @pytest.mark.parametrize("search", [NeighborIndex, _Product])
 @pytest.mark.parametrize("shape", SHAPES)
 @pytest.mark.parametrize("seed", range(3))

@@ -18,7 +18,7 @@ from sparse_gp_sklearn._inference.cavities import cavities
 from sparse_gp_sklearn._inference.objective import EXACT, Approximation, condition
 from sparse_gp_sklearn._inference.posterior import Posterior
 from sparse_gp_sklearn._inference.prior import Prior
-from sparse_gp_sklearn._inference.sites import Propagation, derived_rows
+from sparse_gp_sklearn._inference.sites import Propagation
 from sparse_gp_sklearn.likelihoods import NegativeBinomial, Poisson, Probit, StudentT
 
 from .oracle import Dense, finite_differences
@@ -169,8 +169,6 @@ def test_data_that_keeps_no_sites_has_the_same_fixed_point(case, blocks, power, 
     kept, afresh = propagation(case, blocks, power), propagation(case, blocks, power, wrap=Afresh)
     prior, afresh.tolerance = prior_of(KERNEL, Z[:points]), 1e-9
     assert_same(afresh.evaluate(prior), kept.evaluate(prior), 1e-3)
-    rows = derived_rows(kept.likelihood, kept.approximation, kept.settle(prior), 1e-12, kept.data)
-    assert_allclose(rows.noise, kept.pseudo_rows().noise, rtol=1e-3)
 
 
 def test_small_chunks_that_keep_no_matrices_give_the_same_result():
@@ -203,19 +201,17 @@ def test_a_device_gives_the_same_result(blocks, power, points, wrap):
 def test_the_fixed_point_does_not_depend_on_the_first_sites():
     plain, guessed, seeded = (propagation("poisson", "ragged", 0.5) for _ in range(3))
     guessed.guess = plain.settle(prior_of(C(50.0) * RBF(0.3), Z[:4]))
-    rows = plain.pseudo_rows()
-    seeded.start_from(np.where(LABELS[:, None], rows.y, np.nan), rows.noise)
+    seeded.settle(prior_of(C(0.1) * RBF(5.0)))
     prior = prior_of(KERNEL)
     for other in (guessed, seeded):
         assert_allclose(other.settle(prior).m, plain.settle(prior).m, atol=1e-5)
 
 
 def test_settled_sites_need_no_sweep(monkeypatch):
-    first, second = (propagation("poisson", "ragged", 0.5) for _ in range(2))
-    energy, rows = first.settle(prior_of(KERNEL)).value, first.pseudo_rows()
+    sites = propagation("poisson", "ragged", 0.5)
+    energy = sites.settle(prior_of(KERNEL)).value
     monkeypatch.setattr(mixing, "_MOST_SWEEPS", 0)
-    second.start_from(rows.y, rows.noise)
-    assert_allclose(second.evaluate(prior_of(KERNEL)).value, energy)
+    assert_allclose(sites.evaluate(prior_of(KERNEL)).value, energy)
 
 
 @pytest.mark.parametrize("points", [0, 6])

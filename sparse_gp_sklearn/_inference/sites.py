@@ -155,13 +155,6 @@ class Propagation:
         self.likelihood, gain = learn(self.likelihood, evidence)
         return gain * self._size / len(evidence.y)
 
-    def start_from(self, y: HostArray, S: HostArray) -> None:
-        """Set the sites from pseudo-observations in row order. NaN marks a row with none."""
-        natural = np.stack([np.ones(len(S)), np.ravel(y)]) / S
-        natural[:, np.isnan(natural[1])] = np.nan
-        for chunk, sites in self._sites.items():
-            sites.natural = natural[:, chunk.index]
-
     def pseudo_rows(self) -> Rows:
         """The sites of local chunks as Gaussian rows on the host, in row order."""
         return gaussian_rows(*self._in_row_order(_pseudo_rows))
@@ -244,16 +237,3 @@ class Propagation:
         posterior, settled = sweep_sums(first, update, self.tolerance)
         self.guess, self.settled = posterior, settled and not last.unsettled
         return posterior.plus(last.correction)
-
-
-def derived_rows(
-    likelihood: Likelihood,
-    approximation: Approximation,
-    posterior: Posterior,
-    tolerance: float,
-    data: LocalChunks,
-) -> Rows:
-    """The pseudo-observations of a piece of the data behind a posterior, to a tolerance a row."""
-    model = Model(likelihood, Approximation.named("pep", approximation.power), posterior.prior)
-    derive = partial(_alone, model, posterior, tolerance, _pseudo_rows)
-    return gaussian_rows(*data.in_row_order(lambda chunk: _afresh(derive, chunk).result))

@@ -22,7 +22,7 @@ _STEPS = 6
 #: Columns with more features than this for each residual are left out.
 _MOST_FEATURES = 0.5
 #: A gap hides a cause, so its coefficient has a prior this many times as wide as the others'.
-_GAP_GAIN = 5.0
+_GAP_GAIN = 20.0
 #: The floors on the factor that are tried, and the nats a row by which a lower one may fit worse.
 _FLOORS, _TOLERATED = 16, 0.05
 _SPAN = 4096

@@ -12,6 +12,7 @@ import numpy as np
 
 from .._data.training import Training
 from .._execution.backend import HostArray
+from .._execution.chunks import LocalChunks
 from .._inference.cavities import cavities
 from .._inference.errors import evaluate_with_errors
 from .._inference.objective import EXACT, Evaluated
@@ -50,6 +51,7 @@ def aimed(problem: Problem, training: Training, sample: Sample) -> Problem:
     if rows.size < FEWEST_ROWS:
         return problem
     assert isinstance(likelihood, Gaussian)
+    assert isinstance(problem.data, LocalChunks)
     empty = Posterior.empty(problem.prior(problem.covariance.theta))
     mean = cavities(empty, EXACT, problem.data).mean
     near = sample.labels >= sample.scattered

@@ -174,7 +174,7 @@ def _lattices(training: Training, leader: Estimate) -> list[Lattice]:
 
 
 def _with_holidays(search: Search, training: Training, leader: Estimate) -> Training:
-    """First effects of the calendar. Without them, the kernel would shrink to the length of a day."""
+    """Early effects of the calendar, which the kernel would imitate by shrinking to a day."""
     if not (lattices := [lattice for lattice in _lattices(training, leader) if lattice.calendar]):
         return training
     found = left_out(search, training, _all_rows(training, leader, SCAN), leader)

@@ -63,7 +63,8 @@ def enough_neighbors(engine: Engine, posterior: Posterior, rows: Rows, most: int
     def log_std(probe: HostArray, k: int) -> float:
         X, members = pack(backend.asarray(rows.X[probes[probe, None]])), nearest[probe, :k]
         given = Conditional.build(posterior, members, Observed.build(posterior, rows.take(members)))
-        variance = given.spread(X, *given.kernels(X)).variance + given.observed.S.mean()
+        variance = given.spread(X, *given.kernels(X)).variance
+        variance += (given.observed.S * backend.asarray(rows.weight[members])).mean()
         return 0.5 * float(backend.xp.log(variance).sum())
 
     def mean_log_std(k: int) -> float:

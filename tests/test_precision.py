@@ -1,0 +1,86 @@
+"""Packed rows and float32 give what plain rows and float64 do."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from sparse_gp_sklearn import SparseGPClassifier, SparseGPRegressor
+from sparse_gp_sklearn._execution.numpy_backend import NUMPY
+from sparse_gp_sklearn._prediction import rules
+from sparse_gp_sklearn._search import fit
+
+from .support import raw_table
+from .test_table_kernel import TABLES, compiled, draw, kernel_of, tables
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+@pytest.mark.parametrize("shape", [(1,), (64,), (65,), (3, 131), (2, 300)])
+def test_inverses_by_halves_ignore_the_upper_triangle(shape, dtype):
+    A = np.random.default_rng(0).normal(size=(*shape, shape[-1]))
+    A = A @ A.mT / shape[-1] + np.eye(shape[-1])
+    L = (np.linalg.cholesky(A) + np.triu(A, 1)).astype(dtype)
+    inverse = NUMPY.cholesky_inverse(L)
+    assert inverse.dtype == dtype
+    assert_allclose(inverse, np.linalg.inv(A), atol=100 * np.finfo(dtype).eps)
+
+
+@tables
+@pytest.mark.parametrize(
+    ("error", "dtype", "tolerance"), [(0, float, 1e-12), (1, np.float32, 1e-4)]
+)
+def test_packed_rows_give_the_same_values_and_slopes(columns, error, dtype, tolerance):
+    covariance, X = compiled(kernel_of(columns), len(columns)), draw(columns, (2, 30), 0)
+    X[:, 1] = X[:, 0]
+    packing = covariance.packing(X)
+    assert packing.packed
+    (K, pullback), (found, other) = covariance.within(X), packing.within(packing.pack(X), error)
+    assert found.dtype == dtype
+    assert_allclose(found, K, atol=tolerance)
+    for width in (1, 30):
+        K_bar = np.random.default_rng(0).normal(size=(2, 30, width))
+        assert_allclose(other(K_bar), pullback(K_bar), atol=10 * tolerance)
+    assert_allclose(packing.variance(packing.pack(X))[0], covariance.variance(X)[0])
+
+
+def test_float32_is_refused_where_it_would_round_too_much():
+    columns = TABLES["plain"]
+    covariance, X = compiled(kernel_of(columns), 1), draw(columns, (1, 30), 0)
+    assert covariance.within(X, 1e-4)[0].dtype == np.float32
+    assert covariance.within(X + 1e9, 1e-4)[0].dtype == np.float32
+    assert covariance.within(X, 1e-7)[0].dtype == np.float64
+    assert covariance.within(1e4 * X, 1e-4)[0].dtype == np.float64
+
+
+def test_rows_with_a_first_gap_are_not_packed():
+    for name, packs in [("plain", False), ("gapped", True)]:
+        covariance = compiled(kernel_of(TABLES[name]), 1)
+        assert covariance.packing(draw(TABLES[name], 20, 0, gaps=True)).packed == packs
+
+
+@pytest.mark.parametrize("classify", [False, True])
+def test_the_search_finds_the_same_model_in_either_precision(monkeypatch, classify):
+    (table, _, y), queries = raw_table(1100), raw_table(200, seed=1)[0]
+
+    def predictions():
+        if classify:
+            return SparseGPClassifier(random_state=0).fit(table, y > 0).predict_proba(queries)
+        return SparseGPRegressor(random_state=0).fit(table, y).predict(queries)
+
+    single = predictions()
+    monkeypatch.setattr(fit, "ROUNDING", 0.0)
+    assert 0 < np.abs(single - predictions()).max() < 0.01
+
+
+@pytest.mark.parametrize(("noise", "rounds"), [(0.3, True), (1e-4, False)])
+def test_a_large_call_rounds_only_what_the_noise_hides(monkeypatch, noise, rounds):
+    rng = np.random.default_rng(0)
+    X, queries = np.split(rng.uniform(-1, 1, (2540, 5)), [2500])
+    y = np.sin(X.sum(axis=1)) + noise * rng.normal(size=len(X))
+    model = SparseGPRegressor(random_state=0, n_neighbors=40).fit(X, y)
+    exact = np.array(model.predict(queries, return_std=True))
+    monkeypatch.setattr(rules, "_MUCH_WORK", 0)
+    found = np.array(model.predict(queries, return_std=True))
+    if rounds:
+        assert 0 < np.abs((found - exact) / exact[1]).max() < 1e-3
+    else:
+        assert_allclose(found, exact, rtol=1e-12)
