@@ -44,10 +44,10 @@ _COINCIDENT = 1e-8
 
 def level_signs(codes: HostArray, count: int, salt: int) -> HostArray:
     """Points for integer codes, of which two that differ lie about one apart."""
-    phase = codes[..., None] * 12.9898 + np.arange(1, count + 1) * 78.233 + salt
-    return np.asarray(
-        np.where(np.sin(phase) * 43758.5453 % 1.0 < 0.5, -1.0, 1.0) / (2 * count) ** 0.5
-    )
+    distinct, index = np.unique(codes, return_inverse=True)
+    phase = distinct[:, None] * 12.9898 + np.arange(1, count + 1) * 78.233 + salt
+    signs = np.where(np.sin(phase) * 43758.5453 % 1.0 < 0.5, -1.0, 1.0)
+    return np.asarray((signs / (2 * count) ** 0.5)[index])
 
 
 @lru_cache(maxsize=64)

@@ -29,6 +29,8 @@ _NOISE_PRICE = 1.5
 CURVES_BELOW, PIECES_BELOW = 3.0, 0.5
 #: The share of the variance that each kind of effect is expected to hold.
 _EFFECT_SHARE = 0.05
+#: A Newton step in a level is trusted up to this length.
+_NEAR = 0.3
 
 
 def _heavy(offset: HostArray, scale: float) -> tuple[float, HostArray]:
@@ -107,12 +109,14 @@ class Hyperprior:
         return Point(value, gradient, H if curved else None)
 
     def _level(self, own: HostArray) -> HostArray:
-        """The likeliest level of one kind, by reweighted means."""
-        level = np.median(own, keepdims=True)
+        """The likeliest level of one kind, by reweighted means and, near it, Newton steps."""
+        level, offsets = float(np.median(own)), np.append(own, 0.0)
+        room = PRICE * np.append(np.full(len(own), self.tie), _WIDTH) ** 2
         for _ in range(1000):
-            precision = 1.0 / (PRICE * self.tie**2 + (own - level) ** 2)
-            pull = 1.0 / (PRICE * _WIDTH**2 + level**2)
-            before, level = level, precision @ own / (precision.sum() + pull)
-            if abs(level - before) < 1e-7:
+            precision = 1.0 / (room + (offsets - level) ** 2)
+            slope, bound = precision @ (offsets - level), precision.sum()
+            curvature = 2.0 * (room * precision) @ precision - bound
+            level += (step := slope / (curvature if abs(slope) < _NEAR * curvature else bound))
+            if abs(step) < 1e-6:
                 break
-        return np.asarray(level)
+        return np.array([level])

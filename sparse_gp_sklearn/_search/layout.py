@@ -101,7 +101,9 @@ class Setup:
         if self.is_exact:
             return parts.select("random", most)
         free = is_auto(settings.n_inducing)
-        may_halve = free and settings.kernel is None and not settings.compact
+        # A forecast has no near rows, so it rests on the pseudo-points.
+        dated = covariance.table and any("cycles" in c for c in covariance.table.basis.columns)
+        may_halve = free and settings.kernel is None and not (settings.compact or dated)
         return select_automatically(parts, self.rows, most, free, settings.has_sites, may_halve)
 
     def partition(self, kernel: Kernel, covariance: Covariance, selection: Selection) -> Layout:

@@ -92,11 +92,12 @@ def _with_local_events(stage: Stage, field: list[Estimate]) -> tuple[Stage, list
     if np.ndim(training.trust):
         pardoned = np.isin(np.arange(len(training.data)), training.members(bad.rows)[0])
         training = replace(training, trust=np.where(pardoned, 1.0, training.trust))
+    few = stage.sample.some(STAGES[0], search.rng).joined(bad)
     stage = replace(stage, training=training, sample=stage.sample.joined(bad))
-    if not (rivals := finer(search, training, stage.sample, field[0])):
+    if not (rivals := finer(search, training, few, field[0])):
         return stage, field
     # Every entrant starts far from the new optimum, where a first step says little of its hope.
-    rough = replace(stage, name="all rows", slack=3 * SLACK)
+    rough = replace(stage, name="all rows", sample=few, slack=3 * SLACK)
     return stage, rough.run([rough.run([each])[0] for each in field + rivals])
 
 

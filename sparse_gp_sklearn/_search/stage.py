@@ -11,7 +11,7 @@ import numpy as np
 from .._data.training import Training
 from .entrants import Entrants
 from .problem import Search
-from .race import Estimate, finer, heat, starts
+from .race import STAGES, Estimate, finer, heat, starts
 from .residuals import left_out
 from .samples import Sample
 from .starts import Candidate
@@ -69,7 +69,8 @@ class Stage:
         """
         if leader.candidate.hyperprior is None or self.training.reading.sites:
             return _as_it_is
-        errors = left_out(self.search, self.training, self.sample, leader).error
+        few = self.sample.some(2 * STAGES[0], np.random.RandomState(0))
+        errors = left_out(self.search, self.training, few, leader).error
         return partial(Candidate.with_least_noise, least=LEAST_NOISE * float(np.mean(errors**2)))
 
     def _roughened(self, field: list[Estimate]) -> list[Estimate]:
