@@ -114,7 +114,7 @@ def _lattices(columns: Sequence[Column], X: HostArray) -> Iterator[Lattice]:
             if "cycles" not in column and len(values) > len(X) / _ROWS_A_VALUE:
                 continue
             span = float(np.ptp(values))
-            step = max(float(np.diff(values).min()), span / len(X))
+            step = max(float(np.diff(values).min()), _ROWS_A_VALUE * span / len(X))
             while span >= (FEWEST_VALUES - 1) * step and len(values) >= FEWEST_VALUES:
                 yield Lattice(c, float(values[0]), step, int(span / step + 1e-6) + 4)
                 step *= _COARSER

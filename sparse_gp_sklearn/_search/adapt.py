@@ -29,8 +29,9 @@ OUTLYING = 3.0
 _GROSS = 8.0
 #: The most rounds in which discounting outliers uncovers more.
 _ROUNDS = 4
-#: Each fitted hyperparameter hides this many rows' variance: Akaike's two, and one for calibration.
-OPTIMISM = 3.0
+#: Each fitted hyperparameter hides this many rows' variance: Akaike's two, and one each for the aim
+#: at their errors and for calibration.
+OPTIMISM = 4.0
 #: Errors with under this share of the variance of y hold no outliers and no noise to speak of.
 _NEXT_TO_NOTHING = 1e-3
 #: Of rows that could cross the range of the targets, about one does. This many show a bound.
