@@ -156,8 +156,12 @@ def with_pieces(columns: Sequence[Column], relevance: HostArray, n_rows: float) 
     ]
 
 
-def without_idle(basis: Basis, weights: HostArray, noise: float) -> list[Column]:
-    """The columns, less the pieces and curves that are idle beside the others and the noise."""
+def without_idle(basis: Basis, weights: HostArray, noise: float, haste: float) -> list[Column]:
+    """The columns, less the pieces and curves that are idle beside the others and the noise.
+
+    ``haste`` multiplies both limits.
+    """
+    idle, minor = haste * IDLE, haste * MINOR
 
     def total(kind: str) -> HostArray:
         return np.bincount(
@@ -167,10 +171,10 @@ def without_idle(basis: Basis, weights: HostArray, noise: float) -> list[Column]
         )[1:]
 
     pieces, values = total("piece"), total("value") + total("rank")
-    pieced = (pieces > IDLE * min(noise, 1.0)) & (pieces.sum() > MINOR * values.sum())
+    pieced = (pieces > idle * min(noise, 1.0)) & (pieces.sum() > minor * values.sum())
     curved = (
         pieced
-        | (total("curve") > IDLE * noise)
+        | (total("curve") > idle * noise)
         | [bool(c.get("rank")) or "cycles" in c for c in basis.columns]
     )
     return [

@@ -24,6 +24,8 @@ from .starts import NOISE_SHARE, Candidate, Scales, proportioned, random_start, 
 _ROUGH_START = np.array([-3.0, -1.0])
 #: An amplitude below both the noise and this share of the variance of y is idle.
 _IDLE_DISTANCE = 0.01
+#: Labels tell little, so terms grow slowly, and only far smaller ones can be dropped.
+_HASTE_WITH_SITES = 0.2
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,7 +109,8 @@ class Entrants:
         if candidate.hyperprior is None or (table := candidate.covariance.table) is None:
             return candidate
         noise = self._noise(candidate) / np.exp(candidate.theta[0])
-        columns = without_idle(table.basis, table.weights(candidate.theta), noise)
+        haste = _HASTE_WITH_SITES if self.training.reading.sites else 1.0
+        columns = without_idle(table.basis, table.weights(candidate.theta), noise, haste)
         return self._default(columns).carried_over(candidate.covariance) or candidate
 
     def _noise(self, candidate: Candidate) -> float:
