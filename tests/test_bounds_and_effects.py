@@ -29,7 +29,7 @@ def customers(n, seed=0):
     return pd.DataFrame({"x": x, "customer": pd.Categorical(customer, range(400))}), y
 
 
-TABLES = {"ends": (capped, 600), "effects": (customers, 2400)}
+TABLES = {"ends": (capped, 1200), "effects": (customers, 2400)}
 kinds = pytest.mark.parametrize("kind", TABLES)
 
 
