@@ -145,6 +145,7 @@ class Basis:
         #: The column of each term, or -1.
         self.source = np.array([term.column for term in self.terms])
         self.additive = np.array([term.additive for term in self.terms])
+        self.is_piece = np.array([term.kind == "piece" for term in self.terms])
         self._sides = (self._coordinate_terms, self._effect_terms, self._code_terms)
         #: The features of a row.
         self.width = sum(map(len, self._sides))

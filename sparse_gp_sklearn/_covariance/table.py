@@ -102,7 +102,12 @@ class Table(Leaf):
         of_codes = weights[basis.apart] + 2.0 * weights[codes.terms]
         of_codes *= ~basis.is_number[basis.source[codes.terms]]  # a site has coordinates already
         least = _NEGLIGIBLE * min(np.append(own, of_codes).max(initial=0.0), 1.0)
-        points = [coordinates.values[:, own > least] * np.sqrt(own[own > least])]
+        # A column's pieces share one coordinate, which keeps the distances between near rows.
+        kept, piece = own > least, basis.is_piece[coordinates.terms]
+        keys = np.where(piece, -1 - basis.source[coordinates.terms], np.arange(len(own)))[kept]
+        distinct, places = np.unique(keys, return_inverse=True)
+        scaled = coordinates.values[:, kept] * np.sqrt(own[kept])
+        points = [_summed([scaled], [places], len(distinct))] if len(keys) else []
         for i in np.flatnonzero(of_codes > least).tolist():
             points.append(level_signs(codes.values[:, i], _SIGNS, i) * np.sqrt(of_codes[i]))
         return np.hstack(points) if least else np.zeros((len(X), 1))
