@@ -17,6 +17,8 @@ Result = TypeVar("Result")
 #: Chunks grow by up to this factor, as far as leaves enough for the threads.
 _MOST_GROWTH = 3
 _ENOUGH_CHUNKS = 24
+#: Threads gain nothing on blocks that fill fewer chunks than this.
+_WORTH_THREADS = 1.5
 
 
 class Rows(NamedTuple):
@@ -108,6 +110,8 @@ def stacked_blocks(labels: HostArray, n_inducing: int, elements: int) -> Iterato
         most_rows = max(elements // (n_inducing + size), n_inducing)
         first = starts[sizes == size]
         most = max(round(most_rows / size), 1)
+        if size > 1 and len(first) * size <= _WORTH_THREADS * most_rows:
+            most = len(first)
         for span in long_spans(len(first), most, least_factor=2 if size == 1 else _MOST_GROWTH):
             yield order[first[span, None] + np.arange(size)]
 
