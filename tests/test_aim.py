@@ -66,3 +66,13 @@ def test_a_forecast_carries_on_a_cycle_that_grows():
     table = pd.DataFrame({"day": pd.date_range("2020-01-01", periods=len(day))})
     model = SparseGPRegressor(random_state=0).fit(table[:800], f[:800] + rng.normal(0, 0.2, 800))
     assert np.sqrt(np.mean((model.predict(table[800:]) - f[800:]) ** 2)) < 0.1
+
+
+@pytest.mark.parametrize("d", [1, 3])
+@pytest.mark.parametrize("shape", [np.sin, np.abs])
+def test_noise_that_varies_leaves_no_spikes_in_the_mean(shape, d):
+    rng = np.random.default_rng(d)
+    X, queries = rng.uniform(-2, 2, (2, 1500, d))
+    y = shape(X[:, 0]) + rng.normal(0, np.where(X[:, 0] > 0, 0.4, 0.02))
+    errors = SparseGPRegressor(random_state=0).fit(X, y).predict(queries) - shape(queries[:, 0])
+    assert np.abs(errors).max() < 0.2

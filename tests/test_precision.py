@@ -83,4 +83,4 @@ def test_a_large_call_rounds_only_what_the_noise_hides(monkeypatch, noise, round
     if rounds:
         assert 0 < np.abs((found - exact) / exact[1]).max() < 1e-3
     else:
-        assert_allclose(found, exact, rtol=1e-12)
+        assert_allclose(found, exact, rtol=0, atol=1e-10)

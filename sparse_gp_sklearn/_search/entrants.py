@@ -91,14 +91,14 @@ class Entrants:
         theta[ROUGHNESS] = np.maximum(theta[ROUGHNESS], least)
         return self._default(list(table.basis.columns)).at(theta)
 
-    def grown(self, candidate: Candidate) -> Candidate:
+    def grown(self, candidate: Candidate, pieces: bool) -> Candidate:
         """A default kernel with its curves and their pieces, at the values found so far."""
         if candidate.hyperprior is None or (table := candidate.covariance.table) is None:
             return candidate
         relevance = table.basis.spread / table.length_scales(candidate.theta)
         # Where lines leave the distance nothing to explain, its pieces could only fit noise.
-        least = min(self._noise(candidate), _IDLE_DISTANCE * self.scales.variance)
-        pieces = bool(np.exp(candidate.theta[0]) > least)
+        least = min(self.noise(candidate), _IDLE_DISTANCE * self.scales.variance)
+        pieces &= bool(np.exp(candidate.theta[0]) > least)
         whole = self._default(
             with_pieces(self._columns, relevance, pieces * self.training.rows.size)
         )
@@ -108,13 +108,13 @@ class Entrants:
         """A default kernel without the curves and pieces that have come to nothing."""
         if candidate.hyperprior is None or (table := candidate.covariance.table) is None:
             return candidate
-        noise = self._noise(candidate) / np.exp(candidate.theta[0])
+        noise = self.noise(candidate) / np.exp(candidate.theta[0])
         haste = _HASTE_WITH_SITES if self.training.reading.sites else 1.0
         columns = without_idle(table.basis, table.weights(candidate.theta), noise, haste)
         return self._default(columns).carried_over(candidate.covariance) or candidate
 
-    def _noise(self, candidate: Candidate) -> float:
-        """Sites have about a unit of noise."""
+    def noise(self, candidate: Candidate) -> float:
+        """The variance of a kernel's noise. Sites have about a unit of noise."""
         white = candidate.covariance.noise(self.scales.probe)[0].mean()
         return max(float(white), 1e-300) + bool(self.training.reading.sites)
 

@@ -97,6 +97,12 @@ class Residuals(NamedTuple):
         return np.asarray(np.mean(self.z**2, axis=0))
 
     @property
+    def noise_share(self) -> float:
+        """The share of the predictive variance that is noise."""
+        noise = self.noise * self.factor
+        return float(np.mean(noise) / np.mean(self.variance + noise))
+
+    @property
     def z(self) -> HostArray:
         """The standardised errors."""
         return np.asarray(self.error / np.sqrt(self.variance + self.noise * self.factor)[:, None])

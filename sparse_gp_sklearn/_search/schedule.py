@@ -10,7 +10,6 @@ from .._data.training import Training
 from .._likelihood.effects import Lattice, lattices_of
 from .._likelihood.probit import Probit
 from .adapt import adapts, rewarped, reweighted, trusted, with_effects, without_effects
-from .aim import aimed
 from .entrants import Entrants
 from .problem import Problem, Search
 from .race import (
@@ -59,7 +58,10 @@ def race(
 
     for number in range(1, len(plan)):
         stage = stage_of(number, SLACK)
-        field = stage.first(field[0]) if number == 1 else stage.run(stage.grown(field, denser=True))
+        if number == 1:
+            field = stage.first(field[0])
+        else:
+            field = stage.checked(stage.grown(field, denser=True), field[0])[1]
         if training.reading.sites:
             training, field = _with_parameters(stage, field)
         elif adapts(training) and not search.interrupted:
@@ -70,13 +72,11 @@ def race(
                 training = _with_holidays(search, training, field[0])
 
     stage = stage_of(len(plan), SLACK if refined else LAST_SLACK)
+    before = field[0]
     field = stage.slimmed(field) if len(plan) > 2 else stage.grown(field, denser=False)
     stage, field = _with_local_events(stage, field)
     training, sample = stage.training, stage.sample
-    problem = sample.problem(search, training, field[0].candidate)
-    if adapts(training) and not refined:
-        problem = aimed(problem, training, sample)
-    field = heat(search, stage.name, problem, field, stage.slack)
+    problem, field = replace(stage, aims=adapts(training) and not refined).checked(field, before)
     if training.reading.sites:
         training, field = _with_parameters(stage, field)
         problem = sample.problem(search, training, field[0].candidate)
