@@ -22,8 +22,8 @@ _FEW_COLUMNS, _FEW_POINTS = 3, 4 * _LEAF_SIZE
 _PROBES = 16
 #: A tree visits the points within about twice the distance of a leaf's worth of neighbours.
 _REACH = 2.0
-#: In scores: a point that the tree visits, at one more a column, and a candidate of the product.
-_VISIT_COST, _CANDIDATE_COST = 20, 100
+#: The costs of a score, a candidate of the product, and a tree's visit, at one more a column.
+_SCORE_COST, _CANDIDATE_COST, _VISIT_COST = 3, 300, 20
 #: Scores held at once, for at least as many queries as repay reading all the points.
 _SCORES, _FEWEST_QUERIES = 2**21, 8
 #: Groups for each neighbour wanted. With this many, few neighbours share a group.
@@ -122,7 +122,8 @@ class _Product:
             np.count_nonzero(self.within(probes, _LEAF_SIZE, reach)) / _PROBES
             for reach in (1.0, _REACH)
         )
-        return bool(n + _CANDIDATE_COST * (candidates - _LEAF_SIZE) < (_VISIT_COST + d) * visits)
+        own = _SCORE_COST * n + _CANDIDATE_COST * (candidates - _LEAF_SIZE)
+        return bool(own < (_VISIT_COST + d) * visits)
 
 
 class NeighborIndex:

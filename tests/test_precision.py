@@ -3,8 +3,11 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from sklearn.gaussian_process.kernels import WhiteKernel
 
 from sparse_gp_sklearn import SparseGPClassifier, SparseGPRegressor
+from sparse_gp_sklearn._covariance import compile_kernel
+from sparse_gp_sklearn._covariance.frozen import Frozen
 from sparse_gp_sklearn._execution.numpy_backend import NUMPY
 from sparse_gp_sklearn._prediction import rules
 from sparse_gp_sklearn._search import fit
@@ -40,6 +43,36 @@ def test_packed_rows_give_the_same_values_and_slopes(columns, error, dtype, tole
         K_bar = np.random.default_rng(0).normal(size=(2, 30, width))
         assert_allclose(other(K_bar), pullback(K_bar), atol=10 * tolerance)
     assert_allclose(packing.variance(packing.pack(X))[0], covariance.variance(X)[0])
+
+
+@tables
+@pytest.mark.parametrize(("dtype", "tolerance"), [(float, 1e-12), (np.float32, 1e-4)])
+def test_a_frozen_kernel_gives_the_same_values(columns, dtype, tolerance):
+    kernel, X = 1.7 * kernel_of(columns) + WhiteKernel(0.3), draw(columns, (2, 30), 0)
+    X[:, 1] = X[:, 0]
+    frozen = Frozen.of(covariance := compile_kernel(kernel, np.ones(len(columns))), X)
+    packed = frozen.pack(X).astype(dtype)
+    lower = frozen.lower(packed, error=1.0)
+    assert lower.dtype == dtype
+    assert_allclose(np.tril(lower), np.tril([kernel.k1(rows) for rows in X]), atol=tolerance)
+    assert_allclose(frozen.cross(*packed)[0], kernel.k1(*X), atol=tolerance)
+    assert_allclose(frozen.variance(packed)[0], covariance.variance(X)[0], atol=tolerance)
+    assert_allclose(frozen.noise(packed)[0], 0.3)
+
+
+def test_a_frozen_kernel_leaves_float32_for_rows_far_apart():
+    columns = TABLES["plain"]
+    kernel, X = 1.7 * kernel_of(columns) + WhiteKernel(0.3), draw(columns, (1, 30), 0)
+    X[0, :3] *= 1e30
+    frozen = Frozen.of(compile_kernel(kernel, np.ones(len(columns))), X)
+    lower = frozen.lower(frozen.pack(X).astype(np.float32), error=1e-4)
+    assert_allclose(np.tril(lower[0]), np.tril(kernel.k1(X[0])), atol=1e-4)
+
+
+def test_only_an_amplitude_times_a_table_with_constant_noise_is_frozen():
+    table, X = kernel_of(columns := TABLES["plain"]), draw(TABLES["plain"], 5, 0)
+    for kernel in (2.0 * table + 1.0, 2.0 * table**2, table * (WhiteKernel() + 2.0)):
+        assert Frozen.of(compile_kernel(kernel, np.ones(len(columns))), X) is None
 
 
 def test_float32_is_refused_where_it_would_round_too_much():

@@ -95,7 +95,8 @@ class Basis:
             widths = np.asarray(widths, dtype=int)
             return np.repeat(np.arange(len(self.terms) - len(which), len(self.terms)), widths)
 
-        self._numbers, self._gapped = having("unit"), having("gaps")
+        numbers, gapped = having("unit"), having("gaps")
+        self._numbers, self._gapped = np.array(numbers, dtype=int), np.array(gapped, dtype=int)
         self._means = [(c, np.append(columns[c]["means"], 0.0)) for c in having("means")]
         lined, curved, ranked = having("line"), having("knots"), having("rank")
         few = [c for c in having("levels") if self.levels[c] <= _INDICATED_LEVELS]
@@ -119,9 +120,9 @@ class Basis:
 
         self._coordinate_terms = np.concatenate(
             [
-                add("value", self._numbers, False),
+                add("value", numbers, False),
                 add("rank", ranked, False),
-                add("gap", self._gapped, False),
+                add("gap", gapped, False),
                 add("level", few, False, self.levels[few] + 1),
                 add_parts("cycle", periods, False, 2),
                 add("mean", having("means"), False),
@@ -134,7 +135,7 @@ class Basis:
             [
                 add("line", lined, True),
                 add("curve", curved, True, [len(columns[c]["knots"]) - 1 for c in curved]),
-                add("gap", self._gapped, True),
+                add("gap", gapped, True),
                 add("level", few, True, self.levels[few] + 1),
                 add_parts("cycle", periods, True, harmonics),
                 add_parts("growth", periods, True, harmonics),
@@ -146,9 +147,10 @@ class Basis:
         self.source = np.array([term.column for term in self.terms])
         self.additive = np.array([term.additive for term in self.terms])
         self.is_piece = np.array([term.kind == "piece" for term in self.terms])
-        self._sides = (self._coordinate_terms, self._effect_terms, self._code_terms)
+        #: The term of each coordinate, effect and code.
+        self.sides = (self._coordinate_terms, self._effect_terms, self._code_terms)
         #: The features of a row.
-        self.width = sum(map(len, self._sides))
+        self.width = sum(map(len, self.sides))
         self._complete = self.is_number.copy()
         self._complete[self._gapped] = False
 
@@ -191,19 +193,12 @@ class Basis:
         self._wave_column, self._circles = table[0].astype(int), table[4] > 0
         self._rate, self._phase, self._height = table[1:4, :, None].copy()
 
-    def expand(
-        self, X: HostArray, with_slopes: bool = False, only_distance: bool = False
-    ) -> Expanded:
-        """The features of rows of any batch shape. ``only_distance`` leaves out the effects."""
-        # With the features first, every step reads whole contiguous rows.
-        batch, x = X.shape[:-1], np.array(X.reshape(-1, X.shape[-1]).T, order="C")
-        gaps = x == GAP
-        np.copyto(x, self.centre[:, None], where=gaps)
-        z = np.clip((x - self.centre[:, None]) / self.spread[:, None], -_FAR, _FAR)
-        ramps = z[self._ramp_column]
-        np.minimum(np.maximum(ramps, self._low, out=ramps), self._high, out=ramps)
-        ramps -= self._middle
-        ramps *= self._gain
+    def _of_levels(
+        self, z: HostArray, gaps: HostArray
+    ) -> tuple[HostArray, list[HostArray], HostArray]:
+        """The indicators, the means and the codes, from columns in rows."""
+        if not (len(self._slot_column) or self._many):
+            return z[:0], [], z[:0]
         level = np.rint(z)
         known = np.where((level < 0) | (level > self.levels[:, None]), self.levels[:, None], level)
         for c, sites in self._sites:
@@ -212,17 +207,36 @@ class Basis:
             level[c] = np.where(
                 (np.abs(sites[place] - value) <= _SITE_WIDTH) & ~gaps[c], place, UNSEEN
             )
-        slots = known[self._slot_column] == self._slot_level[:, None]
-        angles = np.clip(x[self._wave_column], -_FAR, _FAR) * self._rate + self._phase
-        heights = self._height * ~gaps[self._wave_column]
-        waves, marks = np.sin(angles) * heights, gaps[self._gapped]
-        ramps, pieces = ramps[: self._n_effects], ramps[self._n_effects :]
         means = [table.take(known[c, None].astype(int), mode="clip") for c, table in self._means]
-        coordinates = [z[self._numbers], self._to_ranks @ ramps, marks, slots * 0.5**0.5]
-        coordinates += [waves[self._circles], *means, pieces]
-        lines, effects = ramps[self._wave_line], [z[:0]]
+        return known[self._slot_column] == self._slot_level[:, None], means, level[self._many]
+
+    def expand(
+        self, X: HostArray, with_slopes: bool = False, only_distance: bool = False
+    ) -> Expanded:
+        """The features of rows of any batch shape. ``only_distance`` leaves out the effects."""
+        # With the features first, every step reads whole contiguous rows.
+        batch, x = X.shape[:-1], np.array(X.reshape(-1, X.shape[-1]).T, order="C")
+        gaps = x == GAP
+        np.copyto(x, self.centre[:, None], where=gaps)
+        z = ((x - self.centre[:, None]) / self.spread[:, None]).clip(-_FAR, _FAR)
+        ramps = z.take(self._ramp_column, axis=0)
+        np.minimum(np.maximum(ramps, self._low, out=ramps), self._high, out=ramps)
+        ramps -= self._middle
+        ramps *= self._gain
+        ramps, pieces = ramps[: self._n_effects], ramps[self._n_effects :]
+        slots, means, codes = self._of_levels(z, gaps)
+        angles = heights = waves = circles = growths = z[:0]
+        if len(self._wave_column):
+            angles = x[self._wave_column].clip(-_FAR, _FAR) * self._rate + self._phase
+            heights = self._height * ~gaps[self._wave_column]
+            waves = np.sin(angles) * heights
+            circles, growths = waves[self._circles], waves * ramps[self._wave_line]
+        values, marks = z.take(self._numbers, axis=0), gaps.take(self._gapped, axis=0)
+        coordinates = [values, self._to_ranks @ ramps, marks, slots * 0.5**0.5, circles]
+        coordinates += [*means, pieces]
+        effects = [z[:0]]
         if not only_distance:
-            effects = [ramps, marks, slots, waves, waves * lines, np.ones((1, x.shape[1]))]
+            effects = [ramps, marks, slots, waves, growths, np.ones((1, x.shape[1]))]
 
         def by_row(features: HostArray) -> HostArray:
             return features.T.reshape(*batch, len(features))
@@ -245,18 +259,18 @@ class Basis:
             of_waves = np.cos(angles) * heights * self._rate * self.spread[self._wave_column, None]
             of_coordinates = {0: 1.0, 1: self._to_ranks @ of_ramps, 4: of_waves[self._circles]}
             of_coordinates[len(coordinates) - 1] = of_pieces
-            of_growth = of_waves * lines + waves * of_ramps[self._wave_line]
+            of_growth = of_waves * ramps[self._wave_line] + waves * of_ramps[self._wave_line]
             of_effects = {0: of_ramps, 3: of_waves, 4: of_growth}
         return Expanded(
             side(coordinates, self._coordinate_terms, of_coordinates),
             side(effects, self._effect_terms, of_effects),
-            Side(by_row(level[self._many]), self._code_terms),
+            Side(by_row(codes), self._code_terms),
             by_row(gaps),
         )
 
     def expects(self, X: HostArray) -> bool:
         """Whether rows have gaps only in the columns that had some in training."""
-        return not np.any((X == GAP) & self._complete)
+        return not ((X == GAP) & self._complete).any()
 
     def pack(self, X: HostArray) -> HostArray:
         """The features of rows that it :meth:`expects`, side by side."""
@@ -265,8 +279,8 @@ class Basis:
 
     def unpack(self, packed: Array) -> Sides:
         """Views of packed rows, on any backend."""
-        a, b = len(self._sides[0]), self.width - len(self._sides[2])
-        coordinates, effects, codes = self._sides
+        a, b = len(self.sides[0]), self.width - len(self.sides[2])
+        coordinates, effects, codes = self.sides
         return (
             Side(packed[..., :a], coordinates),
             Side(packed[..., a:b], effects),

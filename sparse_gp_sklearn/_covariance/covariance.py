@@ -5,11 +5,13 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, replace
 from enum import IntEnum
+from functools import cached_property
 
 import numpy as np
 
 from .._execution.backend import Array, HostArray, backend_of
 from .._execution.chunks import spans
+from .embedding import Embedding
 from .nodes import Arguments, Evaluation, Leaf, Node
 from .radial import Radial, SquaredExponential
 from .table import Table
@@ -61,7 +63,7 @@ class Covariance:
         held = {SquaredExponential: 1, Table: 7}
         return 1 + sum(held.get(type(leaf), 2) for leaf in self.leaves)
 
-    @property
+    @cached_property
     def table(self) -> Table | None:
         """The table kernel, if there is one on all the columns."""
         whole = (leaf for leaf in self.leaves if len(leaf.columns) == len(self.spread))
@@ -85,9 +87,14 @@ class Covariance:
 
     def embed(self, X: HostArray) -> HostArray:
         """Rows as points whose Euclidean distances are the ones that matter to the kernel."""
-        if not (table := self.table):
+        if not (embedding := self._embedding):
             return np.asarray(X / self.metric())
-        return np.vstack([table.embed(X[span], self.theta) for span in spans(len(X), _EMBEDDED)])
+        return np.concatenate([embedding(X[span]) for span in spans(len(X), _EMBEDDED)])
+
+    @cached_property
+    def _embedding(self) -> Embedding | None:
+        table = self.table
+        return Embedding.of(table.basis, table.weights(self.theta)) if table else None
 
     def packing(self, *rows: HostArray) -> Covariance:
         """The same kernel for packed rows, if it is a table kernel that can pack these."""

@@ -22,18 +22,22 @@ MOST_DECAY = 230.0
 class Distances:
     """Squared distances between scaled points, by one matrix product."""
 
-    def __init__(self, backend: Backend, X: Array, Z: Array, inverse_scale: Array) -> None:
+    def __init__(self, backend: Backend, X: Array, Z: Array, inverse_scale: Array = None) -> None:
         self._backend, self._inverse_scale = backend, inverse_scale
         self._X, self._Z = X, Z
         # One of Z's own points: that removes offsets exactly, and ignores the query batch.
         middle = Z.shape[-2] // 2
         centre = Z[..., middle : middle + 1, :]
-        self._x = X - centre
-        self._x *= inverse_scale
-        self._z = self._x if Z is X else (Z - centre) * inverse_scale
+        self._x = self._scaled(X - centre)
+        self._z = self._x if Z is X else self._scaled(Z - centre)
         self._xx = backend.dot(self._x, self._x)[..., None]
         self._zz = self._xx if Z is X else backend.dot(self._z, self._z)[..., None]
         self._coincident: Array = None
+
+    def _scaled(self, out: Array) -> Array:
+        if self._inverse_scale is not None:
+            out *= self._inverse_scale
+        return out
 
     def typical(self) -> float:
         """The mean of the squared norms, in proportion to which a squared distance is rounded."""
@@ -47,7 +51,7 @@ class Distances:
 
     def bound(self) -> float:
         """A number that no squared distance exceeds."""
-        return float((self._xx.max() ** 0.5 + self._zz.max() ** 0.5) ** 2)
+        return float((float(self._xx.max()) ** 0.5 + float(self._zz.max()) ** 0.5) ** 2)
 
     def expanded(self, factor: float = 1.0) -> Array:
         """The matrix times a factor, with an absolute error of a few roundings of the bound."""
@@ -66,7 +70,8 @@ class Distances:
             self._backend.diagonal(r2)[...], self._backend.diagonal(cancelled)[...] = 0.0, False
         if len(near := self._backend.flatnonzero(cancelled)):
             self._recompute(r2, near)
-        return self._backend.xp.clip(r2, None, most, out=r2) if self.bound() > most else r2
+        capped = most < math.inf and self.bound() > most
+        return self._backend.xp.clip(r2, None, most, out=r2) if capped else r2
 
     def _recompute(self, r2: Array, near: Array) -> None:
         """Replace some entries by sums of squared differences."""
@@ -76,7 +81,7 @@ class Distances:
         step = max(backend.chunk_elements // max(d, 1), 1)
         for start in range(0, len(near), step):
             part = near[start : start + step]
-            difference = (X[part // m] - Z[part // (n * m) * m + part % m]) * self._inverse_scale
+            difference = self._scaled(X[part // m] - Z[part // (n * m) * m + part % m])
             flat[part] = backend.dot(difference, difference)
         self._coincident = near[flat[near] == 0]
 

@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from .._execution.backend import Array, HostArray
+from .._execution.backend import Array, HostArray, backend_of
 from .basis import Basis, Side, Sides
 from .nodes import Arguments, Evaluation, Leaf, Parameter
 from .radial import MOST_DECAY, Distances
@@ -26,28 +26,30 @@ from .radial import MOST_DECAY, Distances
 #: The Matérn profiles are functions of ``r = √(STRETCH s)``.
 STRETCH = 3.0
 #: Each profile, as a sum of ``exp(−r)``, ``r exp(−r)`` and ``exp(−s/2)``.
-_PROFILES = np.array([[1.0, 0.0, 0.0], [1.0, 1.0, 0.0], [0.0, 0.0, 1.0]])
+PROFILES = np.array([[1.0, 0.0, 0.0], [1.0, 1.0, 0.0], [0.0, 0.0, 1.0]])
 #: Likewise ``−2 d/ds`` of each, but for the ``exp(−r) / r`` of Matérn 1/2.
 _SLOPES = np.array([[0.0, 0.0, 0.0], [1.0, 0.0, 0.0], [0.0, 0.0, 1.0 / STRETCH]])
 #: In float32: the rounding error, and the decay beyond which products would be subnormal.
-_EPSILON, _MOST_SINGLE = float(np.finfo(np.float32).eps), 30.0
-#: Levels of a large category are embedded as random signs in this many coordinates.
-_SIGNS = 8
-#: A coordinate with under this share of the largest weight, and of one, doesn't decide who is near.
-_NEGLIGIBLE = 1e-3
-#: Log weights are rounded to this for the embedding. Blocks and clusters change wholly on a tiny
-#: change of their points, so the search's own rounding would otherwise decide them.
-_GRID = 0.125
+EPSILON, _MOST_SINGLE = float(np.finfo(np.float32).eps), 30.0
 #: Equal rows can get features that differ by rounding, and a slope of 1 / r would magnify that.
 _COINCIDENT = 1e-8
 
 
-def level_signs(codes: HostArray, count: int, salt: int) -> HostArray:
-    """Points for integer codes, of which two that differ lie about one apart."""
-    distinct, index = np.unique(codes, return_inverse=True)
-    phase = distinct[:, None] * 12.9898 + np.arange(1, count + 1) * 78.233 + salt
-    signs = np.where(np.sin(phase) * 43758.5453 % 1.0 < 0.5, -1.0, 1.0)
-    return np.asarray((signs / (2 * count) ** 0.5)[index])
+def exponentials(s: Array, bound: float, r: Array, decayed: Array, smooth: Array) -> None:
+    """Fill r and the two exponentials from stretched squares below a bound, which it may cap.
+
+    ``smooth`` may be ``s`` itself.
+    """
+    xp = backend_of(s).xp
+    most = _MOST_SINGLE if s.dtype == xp.float32 else MOST_DECAY
+    if bound > most**2:
+        xp.clip(s, None, most**2, out=s)
+    xp.sqrt(s, out=r)
+    xp.exp(xp.negative(r, out=decayed), out=decayed)
+    xp.multiply(s, -0.5 / STRETCH, out=smooth)
+    if bound > 2.0 * STRETCH * most:
+        xp.clip(smooth, -most, None, out=smooth)
+    xp.exp(smooth, out=smooth)
 
 
 @lru_cache(maxsize=64)
@@ -92,25 +94,6 @@ class Table(Leaf):
         basis = self.basis
         total = np.bincount(basis.source + 1, self.weights(theta), len(basis.spread) + 1)[1:]
         return np.asarray(basis.spread / np.sqrt(np.maximum(total, 1e-14)))
-
-    def embed(self, X: HostArray, theta: HostArray) -> HostArray:
-        """Points that are near where rows share what pseudo-points cannot carry."""
-        basis = self.basis
-        weights = np.exp(_GRID * np.rint(np.log(self.weights(theta)) / _GRID))
-        coordinates, _, codes, _ = basis.expand(X, only_distance=True)
-        own = weights[coordinates.terms]
-        of_codes = weights[basis.apart] + 2.0 * weights[codes.terms]
-        of_codes *= ~basis.is_number[basis.source[codes.terms]]  # a site has coordinates already
-        least = _NEGLIGIBLE * min(np.append(own, of_codes).max(initial=0.0), 1.0)
-        # A column's pieces share one coordinate, which keeps the distances between near rows.
-        kept, piece = own > least, basis.is_piece[coordinates.terms]
-        keys = np.where(piece, -1 - basis.source[coordinates.terms], np.arange(len(own)))[kept]
-        distinct, places = np.unique(keys, return_inverse=True)
-        scaled = coordinates.values[:, kept] * np.sqrt(own[kept])
-        points = [_summed([scaled], [places], len(distinct))] if len(keys) else []
-        for i in np.flatnonzero(of_codes > least).tolist():
-            points.append(level_signs(codes.values[:, i], _SIGNS, i) * np.sqrt(of_codes[i]))
-        return np.hstack(points) if least else np.zeros((len(X), 1))
 
     def _sides(self, at: Arguments, X: Array, Z: Array) -> tuple[Sides, Sides]:
         """The features of both sets of rows, on the backend."""
@@ -168,7 +151,7 @@ class Table(Leaf):
         inverse = backend.asarray(np.sqrt(STRETCH * weights[z.terms]))
         distances = Distances(backend, x.values, z.values, inverse)
         size = 1.0 + own.sum() + matched.sum()
-        single = at.error > 0 and _EPSILON * (size + distances.typical()) < at.error
+        single = at.error > 0 and EPSILON * (size + distances.typical()) < at.error
         if single:
             distances.narrow()
 
@@ -183,24 +166,17 @@ class Table(Leaf):
 
         s = distances.squared()
         # K is a weighted sum of these, and of the effects.
-        parts = backend.empty(s, len(_PROFILES) + len(apart), *s.shape)
-        (decayed, sloped, smooth), differs = parts[: len(_PROFILES)], parts[len(_PROFILES) :]
+        parts = backend.empty(s, len(PROFILES) + len(apart), *s.shape)
+        (decayed, sloped, smooth), differs = parts[: len(PROFILES)], parts[len(PROFILES) :]
         for i, out in enumerate(differs):
             left, right = (cast(codes.values[..., i] + 0.0) for codes in (x_codes, z_codes))
             out[...] = left[..., :, None] != right[..., None, :]
         if len(apart):
             s += weighted(apart, differs)
-        most, bound = _MOST_SINGLE if single else MOST_DECAY, distances.bound() + apart.sum()
-        if bound > most**2:
-            xp.clip(s, None, most**2, out=s)
-        xp.multiply(s, -0.5 / STRETCH, out=smooth)
-        if bound > 2.0 * STRETCH * most:
-            xp.clip(smooth, -most, None, out=smooth)
-        xp.exp(smooth, out=smooth)
-        r = xp.sqrt(s, out=s)
-        xp.exp(xp.negative(r, out=decayed), out=decayed)
+        r = backend.empty(s, *s.shape)
+        exponentials(s, distances.bound() + apart.sum(), r, decayed, smooth)
         xp.multiply(decayed, r, out=sloped)
-        K = weighted(np.append(mixture @ _PROFILES, -matched), parts)
+        K = weighted(np.append(mixture @ PROFILES, -matched), parts)
         Fx, Fz = cast(x_effects.values), cast(z_effects.values) * move(own)
         K = backend.add_product(K, Fx, Fz.mT)
         if len(apart):
@@ -213,7 +189,7 @@ class Table(Leaf):
             out = r + _COINCIDENT
             out = xp.divide(decayed, out, out=out)
             out *= float(mixture[0])
-            out += weighted(mixture @ _SLOPES, parts[: len(_PROFILES)])
+            out += weighted(mixture @ _SLOPES, parts[: len(PROFILES)])
             return out
 
         def pullback(K_bar: Array) -> Array:
@@ -221,12 +197,12 @@ class Table(Leaf):
                 K_bar = K_bar + backend.zeros(*K.shape)
             K_bar = backend.like(K, K_bar)
             sums = xp.stack([at.contract(K_bar, part) for part in parts], axis=-1)
-            profiles = sums[..., : len(_PROFILES)] @ move(_PROFILES.T)
+            profiles = sums[..., : len(PROFILES)] @ move(PROFILES.T)
             rough_bar = (profiles - (profiles @ move(mixture))[..., None]) * move(mixture)
             G, bars = K_bar * slope(), []
             if len(apart):
                 split = xp.stack([at.contract(G, part) for part in differs], axis=-1)
-                shared = K_bar.sum(-2)[..., None] - sums[..., len(_PROFILES) :]
+                shared = K_bar.sum(-2)[..., None] - sums[..., len(PROFILES) :]
                 bars += [
                     (z_codes._replace(terms=self.basis.apart), split * move(-0.5 * apart), None)
                 ]

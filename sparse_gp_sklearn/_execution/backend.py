@@ -55,6 +55,10 @@ class Backend(ABC):
         """An array in float32, on a backend that offers it."""
         return array
 
+    def double(self, array: Array) -> Array:
+        """An array in float64."""
+        return array
+
     def like(self, other: Array, array: Array) -> Array:
         """An array in another's precision."""
         return array if array.dtype == other.dtype else self.xp.astype(array, other.dtype)
@@ -104,8 +108,8 @@ class Backend(ABC):
         """``out + factor A B``."""
 
     @abstractmethod
-    def subtract_outer(self, out: Array, V: Array) -> Array:
-        """The symmetric ``out − V Vᵀ``."""
+    def add_outer(self, out: Array, V: Array, factor: float = 1.0) -> Array:
+        """The symmetric ``out + factor V Vᵀ``."""
 
     @abstractmethod
     def gram(self, V: Array) -> Array:

@@ -12,6 +12,8 @@ from .blas import INFO, call
 
 #: Up to this size, one foreign call for each matrix of a stack costs more than its arithmetic.
 _SMALL = 24
+#: Likewise for a whole product with this many entries.
+_FEW_ENTRIES = 4096
 #: Rows that :meth:`NumpyBackend.mirror` transposes at a time, so that they stay in cache.
 _STRIP = 64
 _ABOVE_DIAGONAL = ~np.tri(_STRIP, dtype=bool)
@@ -67,6 +69,9 @@ class NumpyBackend(Backend):
     def single(self, array: Array) -> Array:
         return array.astype(np.float32)
 
+    def double(self, array: Array) -> Array:
+        return array.astype(float, copy=False)
+
     def empty(self, like: Array, *shape: int) -> Array:
         return np.empty(shape, like.dtype)
 
@@ -77,7 +82,7 @@ class NumpyBackend(Backend):
         return A.take(index, axis=0)
 
     def flatnonzero(self, mask: Array) -> Array:
-        return np.flatnonzero(mask)
+        return mask.ravel().nonzero()[0]
 
     def diagonal(self, A: Array) -> Array:
         return np.einsum("...ii->...i", A)
@@ -150,7 +155,7 @@ class NumpyBackend(Backend):
         return A @ B
 
     def add_product(self, out: Array, A: Array, B: Array, factor: float = 1.0) -> Array:
-        if B.ndim == 3 and min(out.shape[-2:]) <= _SMALL:
+        if out.size <= _FEW_ENTRIES or (B.ndim == 3 and min(out.shape[-2:]) <= _SMALL):
             out += factor * (A @ B) if A.size > out.size else self.matmul(factor * A, B)
             return out
         out, A = np.ascontiguousarray(out), np.ascontiguousarray(A, out.dtype)
@@ -161,12 +166,12 @@ class NumpyBackend(Backend):
         call("gemm", flag, b"N", m, n, k, float(factor), B, B.shape[-1], A, k, 1.0, C, m)
         return out
 
-    def subtract_outer(self, out: Array, V: Array) -> Array:
+    def add_outer(self, out: Array, V: Array, factor: float = 1.0) -> Array:
         if _is_small_stack(out):
-            out -= V @ V.mT
+            out += factor * (V @ V.mT)
         elif V.size:
-            V, (n, k) = V.astype(out.dtype, copy=False), V.shape[-2:]
-            call("syrk", b"U", b"T", n, k, -1.0, V, k, 1.0, out, n)
+            V, (n, k) = np.ascontiguousarray(V, out.dtype), V.shape[-2:]
+            call("syrk", b"U", b"T", n, k, factor, V, k, 1.0, out, n)
         return out
 
     def gram(self, V: Array) -> Array:

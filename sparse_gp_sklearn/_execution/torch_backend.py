@@ -95,8 +95,8 @@ class TorchBackend(Backend):
             return out.add_(self.dot(A, B.mT)[..., None], alpha=factor)
         return out.add_(self.matmul(A, B), alpha=factor)
 
-    def subtract_outer(self, out: Array, V: Array) -> Array:
-        return self.add_product(out, V, V.mT, -1.0)
+    def add_outer(self, out: Array, V: Array, factor: float = 1.0) -> Array:
+        return self.add_product(out, V, V.mT, factor)
 
     def gram(self, V: Array) -> Array:
         return V.flatten(end_dim=-2).mT @ V.flatten(end_dim=-2)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from .._covariance import Covariance
+from .._covariance.frozen import Frozen
 from .._covariance.nodes import Pullback
 from .._execution.backend import Array, Backend, HostArray, backend_of
 from .._execution.chunks import Rows, spans
@@ -80,9 +81,10 @@ class Prior:
         """The backend that holds the arrays."""
         return backend_of(self.Z)
 
-    def packing(self, X: HostArray) -> Prior:
-        """The same prior for packed rows, if its kernel can pack these and the pseudo-points."""
-        covariance = self.covariance.packing(X, self.backend.to_host(self.Z))
+    def frozen(self, X: HostArray) -> Prior:
+        """The same prior for predictions from packed rows, if its kernel can pack these."""
+        if not (covariance := Frozen.of(self.covariance, X, self.backend.to_host(self.Z))):
+            return self
         return replace(self, covariance=covariance, Z=covariance.pack(self.Z))
 
     def cross(self, X: Array) -> tuple[Array, Pullback]:
@@ -107,7 +109,7 @@ class Prior:
 
     def residual(self, X: Array, V: Array, error: float = 0.0) -> Array:
         """The lower triangles of D for a stack of blocks, where no gradient is wanted."""
-        return self.backend.subtract_outer(self.covariance.lower(X, error), V)
+        return self.backend.add_outer(self.covariance.lower(X, error), V, -1.0)
 
     def project(self, X: Array, keep_Kfu: bool = False, error: float = 0.0) -> Projection:
         """V and D for a stack of blocks. ``error`` is the rounding that D may have."""
@@ -115,7 +117,7 @@ class Prior:
         V = self.whiten(Kfu + 0.0 if keep_Kfu else Kfu)
         Kbb, Kbb_pullback = self.covariance.within(X, error)
         variance = self.backend.diagonal(Kbb) + 0.0
-        D = self.backend.subtract_outer(Kbb, V)
+        D = self.backend.add_outer(Kbb, V, -1.0)
         return Projection(V, D, variance, Kfu if keep_Kfu else None, Kfu_pullback, Kbb_pullback)
 
     def finish(self, gradient: Gradient, V_bar_V: Array) -> tuple[HostArray, HostArray]:

@@ -12,7 +12,7 @@ from sklearn.gaussian_process.kernels import Kernel
 from .._data.rows import Observations
 from .._data.training import Reading
 from .._execution.backend import HostArray
-from .._execution.chunks import Engine, Rows, spans
+from .._execution.chunks import Engine, Rows
 from .._inference.objective import Approximation
 from .._inference.posterior import Posterior
 from .._likelihood.gaussian import Gaussian
@@ -21,9 +21,6 @@ from .._prediction.moments import predict_mean, predict_moments
 from .._prediction.placement import rule_on
 from .._prediction.rules import BlockRule, NeighborRule, Rule, SharedRule
 from .parts import Partition, Selection
-
-#: Queries whose noise is computed at a time, so that their features stay in cache.
-_SPAN = 4096
 
 
 def _nowhere(X: HostArray) -> HostArray:
@@ -139,8 +136,13 @@ class Model:
 
     def white(self, X: HostArray, known: HostArray | float = 0.0) -> HostArray:
         """The kernel's own noise variance at each query, with any that is known."""
-        known, prior = np.broadcast_to(known, len(X)), self.posterior.prior
-        return np.concatenate([prior.noise(X[span], known[span]) for span in spans(len(X), _SPAN)])
+        return np.asarray(self.posterior.prior.noise(X, known, self._usual_variance))
+
+    @cached_property
+    def _usual_variance(self) -> HostArray | None:
+        """A table kernel's varies too little to matter to the floor on the noise."""
+        covariance = self.posterior.prior.covariance
+        return covariance.variance(self.selection.Z[:1])[0] if covariance.table else None
 
     def predictive(
         self, X: HostArray, mean: HostArray, variance: HostArray, known: HostArray | float = 0.0

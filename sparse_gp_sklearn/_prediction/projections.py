@@ -18,7 +18,7 @@ _KEPT_ELEMENTS = 2**25
 #: All rows are projected once queries have needed this share of them, counting repeats.
 _WORTH_KEEPING = 0.5
 #: Chunks in a piece of the rows that one thread projects.
-_PIECE_CHUNKS = 1
+_PIECE_CHUNKS = 3
 
 _LOCK = threading.Lock()
 #: Held apart from their owners, so that no pickle carries them.
@@ -30,7 +30,7 @@ class Projections:
 
     def __init__(self, posterior: Posterior, rows: Rows, error: float = 0.0) -> None:
         self.posterior, self.rows = posterior, rows
-        #: The rounding that D may have. With any, V is held in float32.
+        #: The rounding that D may have. With any, X and V are held in float32.
         self.error = error
         #: About how many numbers a row takes.
         self.width = len(posterior.m) + posterior.prior.covariance.width + rows.y.shape[1]
@@ -41,11 +41,15 @@ class Projections:
         prior, t = self.posterior.prior, self.rows.y.shape[1]
         backend, d = prior.backend, prior.covariance.width
         pieces = spans(len(numbers), _PIECE_CHUNKS * backend.chunk_elements // self.width)
-        if len(pieces) == 1:
+        if len(pieces) == 1 and not self.error:
             return Observed.build(self.posterior, self.rows.take(numbers))
         shapes = [(d,), (len(self.posterior.m),), (), (), (), (t,)]
         like = Observed(*(backend.zeros() for _ in shapes))
-        like = like._replace(V=backend.single(like.V)) if self.error else like
+        like = (
+            like._replace(X=backend.single(like.X), V=backend.single(like.V))
+            if self.error
+            else like
+        )
         out = Observed(
             *(backend.empty(a, len(numbers), *b) for a, b in zip(like, shapes, strict=True))
         )

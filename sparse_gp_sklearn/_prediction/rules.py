@@ -6,9 +6,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import cast
 
 import numpy as np
 
+from .._covariance.frozen import Frozen
 from .._execution.backend import HostArray
 from .._execution.chunks import Rows, long_spans, strided
 from .._execution.threads import Result, Workers
@@ -139,17 +141,19 @@ class NeighborRule(Rule):
     @cached_property
     def _packed(self) -> Projections:
         """Rows with their features, which each of their many sets would otherwise compute."""
-        prior = self.posterior.prior.packing(self.rows.X)
+        if (prior := self.posterior.prior.frozen(self.rows.X)) is self.posterior.prior:
+            return self._projections
         return Projections(replace(self.posterior, prior=prior), self.rows)
 
     @cached_property
     def _rounded(self) -> Projections:
         """The same in float32, if the noise is large enough to hide that."""
-        prior = self.posterior.prior
+        prior = self._packed.posterior.prior
+        kernel = cast(Frozen, prior.covariance)
         some = self.rows.take(strided(self.rows.size, _PROBES)).on(prior.backend)
-        variance = prior.covariance.variance(some.X)[0]
+        variance = kernel.variance(X := kernel.pack(some.X))[0]
         error = _ROUNDING / float((1.0 / prior.row_noise(some, variance)).mean())
-        if not self._packed.posterior.prior.covariance.packed or error < _EPSILON * variance.mean():
+        if error < max(_EPSILON * float(variance.mean()), kernel.rounding(X)):
             return self._packed
         return Projections(self._packed.posterior, self.rows, error)
 
@@ -195,8 +199,8 @@ class NeighborRule(Rule):
     ) -> tuple[HostArray, HostArray]:
         if self.n_neighbors >= self.rows.size:
             return super().moments(X, workers, with_variance, include_noise)
-        source = self._projections
-        if self.posterior.prior.covariance.packing(X).packed:
+        source, kernel = self._projections, self._packed.posterior.prior.covariance
+        if isinstance(kernel, Frozen) and kernel.basis.expects(X):
             source = self._rounded if len(X) * self.n_neighbors**2 > _MUCH_WORK else self._packed
         sets = OwnSets(source, self.n_neighbors, workers)
         out = OwnMoments(sets, X, with_variance, include_noise)

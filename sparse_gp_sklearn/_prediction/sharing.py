@@ -30,7 +30,7 @@ _SET_CHUNKS, _V_CHUNKS, _ROUND_CHUNKS, GROUP_CHUNKS = 4, 48, 80, 16
 #: A round is cut into this many groups for the threads, or more if their sets are large.
 _GROUPS = 8
 #: Chunks in a stack of sets, whose kernels are evaluated in strips.
-_STACK_CHUNKS = 3
+_STACK_CHUNKS = 4
 #: Gathering an entry of D, in place of computing it, saves about this share of the time.
 WORTH_SHARING = 0.7
 #: The fewest rows in a strip of a shared D.

@@ -57,7 +57,7 @@ def enough_neighbors(engine: Engine, posterior: Posterior, rows: Rows, most: int
     points = posterior.prior.covariance.embed(rows.X)
     probes = np.linspace(0, rows.size - 1, _PROBES).astype(int)
     nearest = NeighborIndex(points).nearest(points[probes], most + 1)[:, 1:]
-    posterior = replace(posterior, prior=posterior.prior.packing(rows.X))
+    posterior = replace(posterior, prior=posterior.prior.frozen(rows.X))
     backend, pack = posterior.prior.backend, posterior.prior.covariance.pack
 
     def log_std(probe: HostArray, k: int) -> float:
