@@ -104,8 +104,8 @@ class Basis:
         self._sites = [(c, np.array(columns[c]["sites"])) for c in having("sites")]
         self._build_ramps(lined, curved, ranked)
         # One more indicator stands for any level that is not known.
-        slots = [(c, level) for c in few for level in range(self.levels[c] + 1)]
-        self._slot_column, self._slot_level = np.array(slots, dtype=int).reshape(-1, 2).T
+        slots = [level for c in few for level in range(self.levels[c] + 1)]
+        self._few, self._slot_level = few, np.array(slots, dtype=float)[:, None]
         cycles = [(c, *cycle) for c in having("cycles") for cycle in columns[c]["cycles"]]
         self._build_waves(cycles)
         periods, harmonics = [cycle[:2] for cycle in cycles], [2 * cycle[2] for cycle in cycles]
@@ -197,18 +197,23 @@ class Basis:
         self, z: HostArray, gaps: HostArray
     ) -> tuple[HostArray, list[HostArray], HostArray]:
         """The indicators, the means and the codes, from columns in rows."""
-        if not (len(self._slot_column) or self._many):
+        if not (self._few or self._many):
             return z[:0], [], z[:0]
-        level = np.rint(z)
-        known = np.where((level < 0) | (level > self.levels[:, None]), self.levels[:, None], level)
-        for c, sites in self._sites:
-            value = z[c]
-            place = np.searchsorted(sites, value - _SITE_WIDTH).clip(max=len(sites) - 1)
-            level[c] = np.where(
-                (np.abs(sites[place] - value) <= _SITE_WIDTH) & ~gaps[c], place, UNSEEN
-            )
-        means = [table.take(known[c, None].astype(int), mode="clip") for c, table in self._means]
-        return known[self._slot_column] == self._slot_level[:, None], means, level[self._many]
+
+        def known(columns: Any) -> HostArray:
+            level, count = np.rint(z[columns]), self.levels[columns, None]
+            return np.where((level < 0) | (level > count), count, level)
+
+        codes = np.rint(z[self._many])
+        for code, (c, sites) in zip(
+            codes[len(codes) - len(self._sites) :], self._sites, strict=True
+        ):
+            place = np.searchsorted(sites, z[c] - _SITE_WIDTH).clip(max=len(sites) - 1)
+            there = (np.abs(sites[place] - z[c]) <= _SITE_WIDTH) & ~gaps[c]
+            code[...] = np.where(there, place, UNSEEN)
+        means = [table.take(known([c]).astype(int), mode="clip") for c, table in self._means]
+        slots = known(self._few).repeat(self.levels[self._few] + 1, axis=0) == self._slot_level
+        return slots, means, codes
 
     def expand(
         self, X: HostArray, with_slopes: bool = False, only_distance: bool = False

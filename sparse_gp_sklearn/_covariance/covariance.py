@@ -69,6 +69,11 @@ class Covariance:
         whole = (leaf for leaf in self.leaves if len(leaf.columns) == len(self.spread))
         return next((leaf for leaf in whole if isinstance(leaf, Table)), None)
 
+    @cached_property
+    def usual_variance(self) -> float | None:
+        """A table kernel's, at a central row. It can stand in where only the magnitude matters."""
+        return float(self.variance(self.table.basis.centre[None])[0][0]) if self.table else None
+
     @property
     def radial_leaves(self) -> list[Radial]:
         """The leaves that have length scales in the units of X."""

@@ -15,7 +15,7 @@ from .threads import Workers, total
 Result = TypeVar("Result")
 
 #: Chunks grow by up to this factor, as far as leaves enough for the threads.
-_MOST_GROWTH = 3
+_MOST_GROWTH = 4
 _ENOUGH_CHUNKS = 24
 #: Threads gain nothing on blocks that fill fewer chunks than this.
 _WORTH_THREADS = 1.5
@@ -78,10 +78,13 @@ class Chunked(Protocol):
         """Add up ``function`` over all chunks in a fixed order. It may have to be pickled."""
 
 
+def _cut(n: int, count: int) -> list[slice]:
+    return [slice(i * n // count, (i + 1) * n // count) for i in range(count)]
+
+
 def spans(n: int, most: int) -> list[slice]:
     """Cut ``range(n)`` into the fewest near-equal slices of at most ``most``."""
-    count = -(-n // max(most, 1))
-    return [slice(i * n // count, (i + 1) * n // count) for i in range(count)]
+    return _cut(n, -(-n // max(most, 1)))
 
 
 def strided(n: int, most: int) -> slice:
@@ -92,9 +95,8 @@ def strided(n: int, most: int) -> slice:
 def long_spans(n: int, most: int, least_factor: int) -> list[slice]:
     """Spans for threads. Products gain from length, and threads wait less for the interpreter."""
     longest = most * min(max(n // (_ENOUGH_CHUNKS * most), least_factor), _MOST_GROWTH)
-    if n > most:  # an odd one out would leave the other threads idle
-        longest = math.ceil(n / (2 * math.ceil(n / (2 * longest))))
-    return spans(n, longest)
+    # An odd one out would leave the other threads idle.
+    return _cut(n, min(2 * math.ceil(n / (2 * longest)) if n > most else 1, n))
 
 
 def stacked_blocks(labels: HostArray, n_inducing: int, elements: int) -> Iterator[HostArray]:

@@ -101,7 +101,8 @@ class Prior:
         if variance is None:
             parts = [self.covariance.variance(X[span])[0] for span in spans(len(X), _SPAN)]
             variance = self.backend.xp.concat(parts) if parts else self.backend.zeros(0)
-        return floored(self.covariance.noise(X)[0] + known, variance)
+        noise = self.covariance.noise(X)[0] + known
+        return floored(noise, variance + self.backend.zeros())
 
     def row_noise(self, rows: Rows, variance: Array | None = None) -> Array:
         """S, the noise variance of each row's ``y``."""

@@ -136,13 +136,8 @@ class Model:
 
     def white(self, X: HostArray, known: HostArray | float = 0.0) -> HostArray:
         """The kernel's own noise variance at each query, with any that is known."""
-        return np.asarray(self.posterior.prior.noise(X, known, self._usual_variance))
-
-    @cached_property
-    def _usual_variance(self) -> HostArray | None:
-        """A table kernel's varies too little to matter to the floor on the noise."""
-        covariance = self.posterior.prior.covariance
-        return covariance.variance(self.selection.Z[:1])[0] if covariance.table else None
+        prior = self.posterior.prior
+        return np.asarray(prior.noise(X, known, prior.covariance.usual_variance))
 
     def predictive(
         self, X: HostArray, mean: HostArray, variance: HostArray, known: HostArray | float = 0.0

@@ -61,7 +61,8 @@ class Residuals(NamedTuple):
         data = chunked(engine, rows, sample.labels, prior.covariance, approximation, len(prior.Z))
         mean, variance = (part[owner] for part in cavities(posterior, approximation, data))
         backend = prior.backend
-        noise = backend.to_host(prior.noise(*map(backend.asarray, (rows.X, rows.noise))))[owner]
+        X, known = map(backend.asarray, (rows.X, rows.noise))
+        noise = backend.to_host(prior.noise(X, known, prior.covariance.usual_variance))[owner]
 
         # A cavity lacks the whole row, so the row's other observations are put back.
         count = each.repeats + 1.0
