@@ -124,3 +124,14 @@ def test_a_flat_region_does_not_widen_the_rest(seed):
     mean, std = SparseGPRegressor(random_state=0).fit(*capped(300, seed)).predict(queries, True)
     assert np.std(y_new - mean) < 0.17
     assert std.mean() < 0.2
+
+
+@pytest.mark.parametrize("seed", [0, 3])
+def test_exact_common_levels_leave_a_new_level_its_width(seed):
+    rng, chance = np.random.default_rng(seed), np.arange(1, 401) ** -1.6
+    kind = rng.choice(400, 1000, p=chance / chance.sum())
+    X = pd.DataFrame({"x": rng.normal(size=1000), "kind": [f"kind {k}" for k in kind]})
+    model = SparseGPRegressor(random_state=0).fit(X, rng.normal(size=400)[kind])
+    std = model.predict(pd.DataFrame({"x": 0.0, "kind": ["kind 0", "new"]}), return_std=True)[1]
+    assert std[0] < 0.01
+    assert 0.6 < std[1] < 1.6

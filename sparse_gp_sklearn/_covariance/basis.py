@@ -34,6 +34,9 @@ Column: TypeAlias = dict[str, Any]
 _INDICATED_LEVELS = 12
 #: In spreads or days. Farther values are as good as infinite, and would overflow when squared.
 _FAR = 1e15
+#: A level with no mean lies this far out on a second axis, in standard deviations of the means. It
+#: is less than one since the other columns tell something of that mean.
+_NO_MEAN = 0.6
 #: In spreads: a value this near to a site, as its float32 copy is, is that site.
 _SITE_WIDTH = 1e-5
 
@@ -97,7 +100,10 @@ class Basis:
 
         numbers, gapped = having("unit"), having("gaps")
         self._numbers, self._gapped = np.array(numbers, dtype=int), np.array(gapped, dtype=int)
-        self._means = [(c, np.append(columns[c]["means"], 0.0)) for c in having("means")]
+        self._means = [
+            (c, np.array([*((mean, 0.0) for mean in columns[c]["means"]), (0.0, _NO_MEAN)]).T)
+            for c in having("means")
+        ]
         lined, curved, ranked = having("line"), having("knots"), having("rank")
         few = [c for c in having("levels") if self.levels[c] <= _INDICATED_LEVELS]
         self._many = [c for c in having("levels") if c not in few] + having("sites")
@@ -125,7 +131,7 @@ class Basis:
                 add("gap", gapped, False),
                 add("level", few, False, self.levels[few] + 1),
                 add_parts("cycle", periods, False, 2),
-                add("mean", having("means"), False),
+                add("mean", having("means"), False, 2),
                 add_parts("piece", self._pieces, False),
             ]
         )
@@ -211,7 +217,7 @@ class Basis:
             place = np.searchsorted(sites, z[c] - _SITE_WIDTH).clip(max=len(sites) - 1)
             there = (np.abs(sites[place] - z[c]) <= _SITE_WIDTH) & ~gaps[c]
             code[...] = np.where(there, place, UNSEEN)
-        means = [table.take(known([c]).astype(int), mode="clip") for c, table in self._means]
+        means = [table.take(known(c).astype(int), axis=1, mode="clip") for c, table in self._means]
         slots = known(self._few).repeat(self.levels[self._few] + 1, axis=0) == self._slot_level
         return slots, means, codes
 

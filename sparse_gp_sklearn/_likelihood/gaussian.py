@@ -84,7 +84,7 @@ class Gaussian:
     noise: Spread | None = None
     #: On that of a prediction, from X, the predicted value and the log variance.
     spread: Spread | None = None
-    #: On all of them, up to the largest variance that left-out rows had. Beyond, it only widens.
+    #: On all of them, up to a variance that few left-out rows exceeded. Beyond, it only widens.
     inflation: float = 1.0
     most_variance: float = np.inf
     shape: Shape | None = None
@@ -180,8 +180,7 @@ class Gaussian:
         factor = self.inflation + np.zeros(len(X))
         if self.spread is not None:
             factor *= self.spread(spread_inputs(X, mean, total))
-        seen = np.minimum(total, self.most_variance)
-        scaled = factor**2 * seen + np.maximum(factor, 1.0) ** 2 * (total - seen)
+        scaled = corrected(total, factor, self.most_variance)
         # The widths were learned on training rows, whose effects are as well known as usual.
         whole = scaled + effects.variance
         share = ((scaled * variance / total + effects.variance) / whole)[:, None]
@@ -229,6 +228,12 @@ class Gaussian:
 
 
 Gaussian.__module__ = "sparse_gp_sklearn.likelihoods"
+
+
+def corrected(variance: HostArray, factor: HostArray, most: float) -> HostArray:
+    """A variance under a factor on its root. What exceeds ``most`` is only ever widened."""
+    seen = np.minimum(variance, most)
+    return np.asarray(factor**2 * seen + np.maximum(factor, 1.0) ** 2 * (variance - seen))
 
 
 def spread_inputs(X: HostArray, mean: HostArray, variance: HostArray) -> HostArray:

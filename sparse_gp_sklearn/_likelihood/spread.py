@@ -18,13 +18,15 @@ PRICE = 4.0
 _MOST_RATIO = 6.0
 #: The prior variances that are tried for the coefficients, and the steps of Fisher scoring.
 _VARIANCES = np.geomspace(1e-5, 1.0, 16)[:, None]
-_STEPS = 6
+_STEPS = 4
 #: Columns with more features than this for each residual are left out.
 _MOST_FEATURES = 0.5
 #: A gap hides a cause, so its coefficient has a prior this many times as wide as the others'.
 _GAP_GAIN = 20.0
 #: The floors on the factor that are tried, and the nats a row by which a lower one may fit worse.
 _FLOORS, _TOLERATED = 16, 0.05
+#: The caps on the factor that are tried, by the share of the rows above them.
+_CAPPED = np.array([0.2, 0.15, 0.1, 0.07, 0.05, 0.03, 0.02, 0.01, 0.005, 0.0])
 _SPAN = 4096
 
 
@@ -39,6 +41,17 @@ def _least(log_factor: HostArray, size: HostArray) -> float:
     return float(floors[np.argmax(loss < loss.min() + _TOLERATED)])
 
 
+def _most(log_factor: HostArray, size: HostArray) -> float:
+    """The lowest cap that costs less than a nat.
+
+    Chance effects multiply in the few widest rows, and under a warp they would inflate the mean.
+    """
+    caps = np.quantile(log_factor, 1.0 - _CAPPED)
+    capped = np.minimum(log_factor, caps[:, None])
+    loss = capped.sum(axis=1) + len(size) * np.log(np.mean(size * np.exp(-capped), axis=1))
+    return float(caps[np.argmax(loss < loss.min() + 1.0)])
+
+
 @dataclass(frozen=True, eq=False)
 class Spread:
     """A factor on a standard deviation."""
@@ -47,7 +60,7 @@ class Spread:
     columns: Sequence[Column]
     weights: HostArray
     intercept: float
-    #: The range of the log factor among the rows that it was learned from.
+    #: The range of the log factor that the rows it was learned from bear out.
     limits: tuple[float, float]
 
     @cached_property
@@ -91,5 +104,5 @@ class Spread:
                 return None
             weights = vectors @ shrunk[gains.argmax()]
             log_factor = features @ weights
-        limits = _least(log_factor, size), float(log_factor.max())
+        limits = _least(log_factor, size), _most(log_factor, size)
         return cls(columns, weights * gain, -float(centre @ weights), limits)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -11,7 +10,7 @@ from .._data.training import Training
 from .._execution.backend import HostArray
 from .._execution.chunks import Rows
 from .._likelihood.effects import Lattice, learn_effects
-from .._likelihood.gaussian import ENOUGH_ROWS, Gaussian, leans, spread_inputs
+from .._likelihood.gaussian import ENOUGH_ROWS, Gaussian, corrected, leans, spread_inputs
 from .._likelihood.shape import Shape
 from .._likelihood.spread import PRICE, Spread
 from .._likelihood.warp import Warp
@@ -34,6 +33,8 @@ _ROUNDS = 4
 OPTIMISM = 4.0
 #: Errors with under this share of the variance of y hold no outliers and no noise to speak of.
 _NEXT_TO_NOTHING = 1e-3
+#: The residuals cannot narrow a variance above this quantile, or this many times the median.
+_USUAL, _UNUSUAL = 0.98, 100.0
 #: Of rows that could cross the range of the targets, about one does. This many show a bound.
 CROSSINGS = 15
 #: The share by which weights must lower errors that are all noise, and the most that is asked.
@@ -52,10 +53,15 @@ def adapts(training: Training) -> bool:
     return bool(learns and n_targets == 1 and n >= ENOUGH_ROWS)
 
 
-def _standardised(z: HostArray) -> HostArray:
-    """In robust standard deviations from the median."""
+def _standardised(z: HostArray, found: Residuals) -> HostArray:
+    """In robust standard deviations from the median.
+
+    Small residuals elsewhere say nothing of a row that the model knows far less about.
+    """
     low, middle, high = np.quantile(z, [0.16, 0.5, 0.84])
-    return np.asarray((z - middle) / (0.5 * (high - low) + 1e-300))
+    total = found.variance + found.noise * found.factor
+    unknown = np.maximum(found.variance - _UNUSUAL * np.median(total), 0.0) / total
+    return np.asarray((z - middle) / np.hypot(0.5 * (high - low) + 1e-300, np.sqrt(unknown)))
 
 
 def rewarped(search: Search, training: Training, sample: Sample, leader: Estimate) -> Training:
@@ -99,14 +105,14 @@ def trusted(training: Training, found: Residuals) -> Training:
     """The training with the outliers among some residuals discounted."""
     trust = training.trust + np.zeros(len(training.data))
     trust[found.members] = (
-        OUTLYING / np.maximum(np.abs(_standardised(found.z[:, 0])), OUTLYING)
+        OUTLYING / np.maximum(np.abs(_standardised(found.z[:, 0], found)), OUTLYING)
     ) ** 2
     return replace(training, trust=trust)
 
 
 def _has_outliers(training: Training, found: Residuals) -> bool:
     """Whether a few residuals hold much of the variance, and y is not mostly one value."""
-    y, squares = training.data.y[found.members], _standardised(found.z[:, 0]) ** 2
+    y, squares = training.data.y[found.members], _standardised(found.z[:, 0], found) ** 2
     excess = np.maximum(squares - OUTLYING**2, 0.0).sum()
     return bool(excess > 0.1 * len(y) + 5 * PRICE and np.mean(y == np.median(y)) < 0.5)
 
@@ -170,7 +176,7 @@ def reweighted(
     def outliers_dominate() -> bool:
         """Or else the kernel has absorbed them, and left next to no noise."""
         absorbed = _needed(found) == _MOST_NEEDED and training.rows.size <= STAGES[0]
-        return absorbed or bool(np.mean(_standardised(found.z[:, 0]) ** 2) > _GROSS)
+        return absorbed or bool(np.mean(_standardised(found.z[:, 0], found) ** 2) > _GROSS)
 
     # Such outliers would pass for noise that varies, and may have hidden the signal too.
     for _ in range(_ROUNDS):
@@ -215,7 +221,7 @@ def calibrated(training: Training, found: Residuals, leader: Estimate) -> Gaussi
     total = found.variance + found.noise * likelihood.noise_factor(X)
     z = found.error[:, 0] / np.sqrt(total)
     if np.ndim(training.trust):
-        score = _standardised(z)
+        score = _standardised(z, found)
         excess = z * (1.0 - _GROSS / np.maximum(np.abs(score), _GROSS))
         z = z if leans(excess) else z - excess
 
@@ -223,21 +229,19 @@ def calibrated(training: Training, found: Residuals, leader: Estimate) -> Gaussi
     own = [number(column) for column in inputs.T[-2:]]
     spread = Spread.learn([*table.basis.columns, *own], inputs, z)
     spread = spread or Spread.learn([{}] * X.shape[1] + own, inputs, z)
-    z = z / spread(inputs) if spread else z
-    size = float(np.sqrt(np.mean(z**2))) or 1.0
-    shape = Shape.learn(z / size, found.mean[:, 0])
+    factor = spread(inputs) if spread else np.ones(len(z))
+    most = float(min(np.quantile(total, _USUAL), _UNUSUAL * np.median(total)))
+    size = float(np.sqrt(np.mean((z / factor)[total <= most] ** 2))) or 1.0
+    scale = np.sqrt(corrected(total, size * factor, most))
+    z = z * np.sqrt(total) / scale
+    shape = Shape.learn(z, found.mean[:, 0])
     if not (spread or shape or len(z) * np.log(size) ** 2 > PRICE):
         size = 1.0
-    widths: Any = {"spread": spread, "inflation": size, "most_variance": total.max()}
-    likelihood = replace(likelihood, **widths)
+    likelihood = replace(likelihood, spread=spread, inflation=size, most_variance=most)
     # A target has a bound if many rows would have crossed it, had their residuals been alike.
-    scale, residuals = (
-        size * np.sqrt(total) * (spread(inputs) if spread else 1.0),
-        np.sort(z / size),
-    )
     ends = np.array([training.data.y.min(), training.data.y.max()])
     reach = (likelihood.normalise(ends[:, None]) - found.mean[:, 0]) / scale
-    crossing = np.searchsorted(residuals, reach).sum(axis=1) / len(z)
+    crossing = np.searchsorted(np.sort(z), reach).sum(axis=1) / len(z)
     bounded = np.array([crossing[0], len(z) - crossing[1]]) > CROSSINGS
     low, high = np.where(bounded, ends, [-np.inf, np.inf]).tolist()
     return replace(likelihood, shape=shape, ends=(low, high))
