@@ -92,7 +92,7 @@ def synthetic_raw(n: int, seed: int = 0) -> tuple[Any, np.ndarray]:
         table[name] = np.array([f"{name} {i}" for i in range(count)], dtype=object)[codes]
         y += 0.3 * np.random.default_rng(count).standard_normal(count)[codes]
     days = rng.integers(1000, size=n)
-    table["date"] = np.datetime64("2020-01-01") + days
+    table["date"] = np.datetime64("2020-01-01") + days.astype("timedelta64[D]")
     for name in ("a", "kind"):
         table[name] = table[name].mask(rng.random(n) < 0.1)
     return table, y + 0.3 * np.sin(2 * np.pi * days / 365.25)

@@ -1,7 +1,5 @@
 """What the estimators share: the fit around their models, and the fitted attributes."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import AbstractContextManager

@@ -1,7 +1,5 @@
 """What surrounds one call of an estimator: the engine, all-or-nothing fits and warnings."""
 
-from __future__ import annotations
-
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -29,7 +27,7 @@ def open_engine(n_jobs: int | None, device: Any, fitted_on: str | None = None) -
     check_jobs(n_jobs)
     try:
         backend = backend_for(device)
-    except (ImportError, DeviceUnavailableError):
+    except ImportError, DeviceUnavailableError:
         if device != fitted_on:
             raise
         backend = NUMPY

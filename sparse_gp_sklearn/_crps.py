@@ -1,7 +1,5 @@
 """The continuous ranked probability score of each target, ``∫ (F(t) − [y ≤ t])² dt``."""
 
-from __future__ import annotations
-
 import numpy as np
 from numpy.polynomial.legendre import leggauss
 from scipy.special import erf, ndtr, ndtri

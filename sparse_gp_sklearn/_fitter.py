@@ -1,11 +1,9 @@
 """Fit one or several models to the same table."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from copy import copy
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from sklearn.gaussian_process.kernels import Kernel
@@ -24,8 +22,6 @@ from ._search.fit import Fitted, fit_model
 from ._search.settings import Settings
 from ._updates.growing import resumed, with_levels
 from ._updates.passes import Conditioner, misfit
-
-Job = TypeVar("Job")
 
 
 def _encoded(schema: Schema, points: Any) -> HostArray:
@@ -97,7 +93,9 @@ class Fitter:
 
         return self._map(follow, sources)
 
-    def _map(self, function: Callable[[Job, Engine], Fitted], jobs: Sequence[Job]) -> list[Fitted]:
+    def _map[Job](
+        self, function: Callable[[Job, Engine], Fitted], jobs: Sequence[Job]
+    ) -> list[Fitted]:
         """With at least one job for each thread, each thread does its own."""
         workers = self.engine.workers
         if len(jobs) < max(workers.count, 2):

@@ -1,7 +1,5 @@
 """A predictive distribution, seen through monotone transforms of the target."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property

@@ -1,7 +1,5 @@
 """Scales and distances of raw columns, shared by the parts and the fitting."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np

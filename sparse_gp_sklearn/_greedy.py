@@ -1,7 +1,5 @@
 """The rows that a pivoted Cholesky factorisation of the kernel matrix picks."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from ._covariance import Covariance

@@ -1,7 +1,5 @@
 """Tables in memory, memory maps and Dask collections: check them, and predict on their rows."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from copy import copy
 from functools import partial

@@ -1,7 +1,5 @@
 """k-means on one thread, so that a seed gives the same centres on any number of cores."""
 
-from __future__ import annotations
-
 import numpy as np
 from scipy import sparse
 from scipy.spatial import KDTree

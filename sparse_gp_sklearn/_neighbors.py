@@ -1,7 +1,5 @@
 """Exact nearest neighbours among fixed points, by a tree or by a matrix product."""
 
-from __future__ import annotations
-
 import numpy as np
 from scipy.spatial import KDTree
 

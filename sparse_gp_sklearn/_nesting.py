@@ -1,7 +1,5 @@
 """Find the estimator inside nested meta-estimators, and what it forecasts for the outermost."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from copy import copy
 from typing import Any, NamedTuple

@@ -1,7 +1,5 @@
 """What a fitted regressor offers beyond ``predict``: updates, residuals, slopes and draws."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from copy import copy
 from dataclasses import replace

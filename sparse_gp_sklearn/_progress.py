@@ -1,6 +1,4 @@
-"""Progress during a fit: printed lines, and scikit-learn's callbacks from release 1.9."""
-
-from __future__ import annotations
+"""Progress during a fit: printed lines, and scikit-learn's callbacks."""
 
 import math
 import threading
@@ -8,15 +6,14 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
-try:
-    from sklearn.callback import CallbackSupportMixin, with_callbacks
-except ImportError:
-    CallbackSupportMixin = object
+from sklearn import get_config
+from sklearn.callback import CallbackSupportMixin, with_callbacks
+from sklearn.utils.metadata_routing import process_routing
 
 #: Takes a stage's name, the iteration and the objective. A true result asks the search to stop.
-Report: TypeAlias = Callable[[str, int, float], bool | None]
+type Report = Callable[[str, int, float], bool | None]
 
 #: With ``verbose=1``, the seconds between two lines within a stage.
 _PAUSE = 1.0
@@ -25,7 +22,7 @@ _PAUSE = 1.0
 @dataclass
 class _Stage:
     name: str
-    #: Its callback context, if any.
+    #: Its callback context.
     task: Any
     iteration: int = 0
     printed_at: float = -math.inf
@@ -47,12 +44,10 @@ class _Reporter:
             stage = self._stage(name, iteration)
             if self._estimator.verbose:
                 self._print(stage, value)
-            if stage.task:
-                task = self._begin(stage.task, "iteration", 0)
-                # One request ends the later stages too.
-                self._stopped |= task.call_on_fit_task_end(
-                    estimator=self._estimator, metadata={"objective": value}
-                )
+            task = self._begin(stage.task, "iteration", 0)
+            task.objective = value
+            # One request ends the later stages too.
+            self._stopped |= bool(task.call_on_fit_task_end(estimator=self._estimator))
             return self._stopped
 
     def _begin(self, parent: Any, name: str, max_subtasks: int | None) -> Any:
@@ -65,8 +60,7 @@ class _Reporter:
         if stage is None or stage.name != name or stage.iteration >= iteration:
             if stage is not None:
                 self._end(stage)
-            task = self._root and self._begin(self._root, name, None)
-            stage = self._stages[thread] = _Stage(name, task)
+            stage = self._stages[thread] = _Stage(name, self._begin(self._root, name, None))
         stage.iteration = iteration
         return stage
 
@@ -83,8 +77,7 @@ class _Reporter:
     def _end(self, stage: _Stage) -> None:
         if stage.pending:
             print(stage.pending, flush=True)
-        if stage.task:
-            self._stopped |= stage.task.call_on_fit_task_end(estimator=self._estimator)
+        self._stopped |= stage.task.call_on_fit_task_end(estimator=self._estimator)
 
     def finish(self) -> None:
         """End the stages that are still open."""
@@ -96,17 +89,19 @@ class _Reporter:
 
 @contextmanager
 def _root_task(estimator: Any, X: Any, y: Any, sample_weight: Any) -> Iterator[Any]:
-    """The callback context of a whole fit, or ``None`` where scikit-learn has no callbacks."""
-    if CallbackSupportMixin is object:
-        yield None
-        return
-    metadata = {} if sample_weight is None else {"sample_weight": sample_weight}
-    task = {"estimator": estimator, "X": X, "y": y, "metadata": metadata}
+    """The callback context of a whole fit."""
+    task = {"estimator": estimator, "X": X, "y": y}
     try:
         root = estimator._init_callback_context(max_subtasks=None)
-        root.call_on_fit_task_begin(**task)
+        if get_config()["enable_metadata_routing"]:
+            routed = process_routing(estimator, "fit", sample_weight=sample_weight)["callback"]
+        else:
+            routed = estimator._get_manual_callback_params(sample_weight)
+        root.call_on_fit_task_begin(**task, metadata=routed["on_fit_task_begin"])
         yield root
-        root.call_on_fit_task_end(**task, reconstruction_attributes={})
+        root.call_on_fit_task_end(
+            **task, metadata=routed["on_fit_task_end"], reconstruction_attributes={}
+        )
     finally:
         # The decorator tears the callbacks down when the function that it wraps returns.
         with_callbacks(lambda estimator: None)(estimator)

@@ -1,7 +1,5 @@
 """Quantiles and central intervals of new observations."""
 
-from __future__ import annotations
-
 from functools import partial
 from numbers import Real
 from typing import Any

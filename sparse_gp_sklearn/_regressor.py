@@ -1,7 +1,5 @@
 """The regressor: parameters, validation and fitted attributes."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import partial
 from typing import Any, Self

@@ -1,7 +1,5 @@
 """Measure forecasts against their targets, on a table of any kind and in bounded memory."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import partial
 from operator import add

@@ -1,7 +1,5 @@
 """Read the arguments of ``fit`` into observations: at once, or in shards if they are large."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial

@@ -1,7 +1,5 @@
 """The outline of ``partial_fit``: each model absorbs the batch, or is searched for again."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial

@@ -1,7 +1,5 @@
 """Which of a regressor's targets share a model, and which share a search."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial

@@ -1,7 +1,5 @@
 """A balanced binary tree of hyperplanes, grown one whole level at a time."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from ._execution.backend import HostArray

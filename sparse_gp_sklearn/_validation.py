@@ -1,7 +1,5 @@
 """Checks of scalar parameters, and the size limits."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Collection
 from numbers import Integral, Real

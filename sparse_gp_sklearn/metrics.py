@@ -3,8 +3,6 @@
 Each is a mean over rows and targets, in the units of y.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any, Self
 

@@ -3,8 +3,6 @@
 ``fit`` sets ``labels_``, and ``transform`` gives the block of any row, as one column.
 """
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from typing import Any, Self
 

@@ -3,8 +3,6 @@
 ``fit`` sets ``inducing_points_``, and ``transform`` gives the distances to them.
 """
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from typing import Any, Self
 

@@ -113,7 +113,6 @@ def test_other_libraries_are_read(reader, library, monkeypatch):
     make = {"torch": "tensor", "polars": "Series", "pyarrow": "array"}[library]
     values = getattr(pytest.importorskip(library), make)([0, 1, 0])
     assert_array_equal(READERS[reader](values).ravel(), [0, 1, 0])
-    pytest.importorskip("array_api_compat")  # scikit-learn 1.6 needs it to dispatch
     monkeypatch.setenv("SCIPY_ARRAY_API", "1")
     with config_context(array_api_dispatch=True):
         assert_array_equal(READERS[reader](values).ravel(), [0, 1, 0])

@@ -101,8 +101,6 @@ def test_scorers_serve_cross_validation_of_a_pipeline(regime, routing):
 
 @pytest.mark.parametrize("routing", [False, True])
 def test_a_search_weighs_the_scores(routing):
-    if not routing and sklearn.__version__.startswith("1.6."):
-        pytest.skip("without routing, this release's searches give scorers no weights")
     weight, grid = 1.0 + np.arange(60) % 4, {"power": [1.0]}
     model = frozen("exact").fit(X[30:], y[30:], weight[30:])
     expected = -crps(y[:30], *model.predict(X[:30], True), sample_weight=weight[:30])

@@ -211,7 +211,9 @@ def test_the_classifier_is_drawn_as_probabilities(n_classes):
         if n_classes == 2
         else (labels == model.predict(X), found.max(1))
     )
-    assert_allclose([curve.observed, curve.claimed], calibration_curve(*pair, n_bins=10))
+    assert_allclose(
+        [curve.observed, curve.claimed], calibration_curve(*pair, n_bins=10, strategy="uniform")
+    )
     assert np.bincount(BlocksDisplay.from_estimator(model).labels).max() <= 20
     assert_array_equal(RelevanceDisplay.from_estimator(model).relevance, model.feature_importances_)
 

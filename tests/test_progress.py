@@ -7,7 +7,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from sklearn import config_context
+from sklearn.callback import AutoPropagatedCallbackMixin, FitCallback, ScoringMonitor
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.metrics import make_scorer, r2_score
 from sklearn.pipeline import make_pipeline
 
 from sparse_gp_sklearn import SparseGPClassifier, SparseGPRegressor, _progress
@@ -16,12 +19,9 @@ from .support import surface
 
 X, y = surface(80)
 LINE = re.compile(r" *(\w[\w ]*?)  iteration +(\d+)  objective +(-?[\d.]+) +[\d.]+ s")
-needs_callbacks = pytest.mark.skipif(
-    not hasattr(SparseGPRegressor, "set_callbacks"), reason="needs scikit-learn 1.9"
-)
 
 
-class Recorder:
+class Recorder(FitCallback):
     def __init__(self, stop_after=np.inf):
         self.events, self.objectives, self.stop_after = [], [], stop_after
 
@@ -34,14 +34,14 @@ class Recorder:
     def on_fit_task_begin(self, estimator, context):
         self.events.append(("begin", context))
 
-    def on_fit_task_end(self, estimator, context, *, metadata=None):
+    def on_fit_task_end(self, estimator, context):
         self.events.append(("end", context))
         if context.task_name == "iteration":
-            self.objectives.append(metadata["objective"])
+            self.objectives.append(context.objective)
         return len(self.objectives) == self.stop_after
 
 
-class Propagated(Recorder):
+class Propagated(AutoPropagatedCallbackMixin, Recorder):
     max_propagation_depth = None
 
 
@@ -72,7 +72,6 @@ def test_a_warning_points_at_the_callers_line():
     assert caught[0].filename == __file__
 
 
-@needs_callbacks
 @pytest.mark.parametrize("nested", [False, True])
 def test_callbacks_see_properly_nested_tasks(nested, capsys):
     model, recorder = SparseGPRegressor(verbose=2, random_state=0), Propagated()
@@ -91,14 +90,12 @@ def test_callbacks_see_properly_nested_tasks(nested, capsys):
     np.testing.assert_allclose(recorder.objectives, shown, atol=1e-5)
 
 
-@needs_callbacks
 def test_a_callback_stops_the_search_and_leaves_a_usable_model():
     model = SparseGPRegressor(random_state=0).set_callbacks(Recorder(stop_after=2)).fit(X, y)
     assert model.n_iter_ == 2
     assert model.score(X, y) > 0.8
 
 
-@needs_callbacks
 @pytest.mark.parametrize("stop_after", [2, np.inf])
 def test_classes_on_several_threads_report_and_stop_together(stop_after):
     labels, recorder = np.digitize(y, [-0.5, 0.5]), Recorder(stop_after)
@@ -109,7 +106,6 @@ def test_classes_on_several_threads_report_and_stop_together(stop_after):
     assert model.score(X, labels) > 0.6
 
 
-@needs_callbacks
 def test_a_failed_fit_tears_callbacks_down_and_leaves_no_trace():
     model = SparseGPRegressor().set_callbacks(recorder := Recorder())
     before = set(vars(model))
@@ -118,7 +114,6 @@ def test_a_failed_fit_tears_callbacks_down_and_leaves_no_trace():
     assert (recorder.events[-1], set(vars(model))) == ("teardown", before)
 
 
-@needs_callbacks
 def test_a_callback_that_fails_at_the_end_leaves_the_old_model():
     class Failing(Recorder):
         def on_fit_task_end(self, estimator, context):
@@ -132,16 +127,16 @@ def test_a_callback_that_fails_at_the_end_leaves_the_old_model():
     np.testing.assert_array_equal(model.predict(X), before)
 
 
-@needs_callbacks
-def test_the_scoring_monitor_gets_the_fitted_model():
-    from sklearn.callback import ScoringMonitor
+@pytest.mark.parametrize("routing", [False, True])
+def test_the_scoring_monitor_gets_the_fitted_model(routing):
+    scorer, weight = make_scorer(r2_score), np.arange(80) % 3
+    with config_context(enable_metadata_routing=routing):
+        scorer = scorer.set_score_request(sample_weight=True) if routing else scorer
+        monitor = ScoringMonitor(scoring_train={"r2": scorer})
+        model = SparseGPRegressor().set_callbacks(monitor).fit(X, y, sample_weight=weight)
+    assert monitor.get_logs().train_scores[-1]["r2"] == pytest.approx(model.score(X, y, weight))
 
-    monitor, weight = ScoringMonitor(scoring="r2"), np.arange(80) % 3
-    model = SparseGPRegressor().set_callbacks(monitor).fit(X, y, sample_weight=weight)
-    assert monitor.get_logs().data[-1]["r2"] == pytest.approx(model.score(X, y, weight))
 
-
-@needs_callbacks
 def test_each_thread_has_its_own_stage():
     model = SparseGPRegressor().set_callbacks(recorder := Recorder())
     with model._progress(X, y, None) as report, ThreadPoolExecutor(1) as other:
@@ -152,10 +147,10 @@ def test_each_thread_has_its_own_stage():
     assert [name for name in begun if name != "iteration"] == ["fit", "a", "b"]
 
 
-def test_neither_callbacks_nor_matplotlib_are_needed():
+def test_matplotlib_is_not_needed():
     code = (
-        "import sys, sklearn.compose, sklearn.cluster, sklearn.frozen, sklearn.gaussian_process\n"
-        "sys.modules['sklearn.callback'] = sys.modules['matplotlib'] = None\n"
+        "import sys\n"
+        "sys.modules['matplotlib'] = None\n"
         "from sparse_gp_sklearn import SparseGPRegressor, plotting\n"
         "model = SparseGPRegressor(verbose=1).fit([[0], [1], [2]], [0, 1, 0])\n"
         "plotting.RelevanceDisplay.from_estimator(model)"

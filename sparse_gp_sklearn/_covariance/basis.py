@@ -17,18 +17,16 @@ A column is described by a plain dict, whose keys switch its *terms* on:
 A column with neither ``unit`` nor ``levels`` is ignored.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from .._execution.backend import Array, HostArray
 from .._geometry import GAP, UNSEEN
 
-Column: TypeAlias = dict[str, Any]
+type Column = dict[str, Any]
 
 #: Up to this many levels, one indicator for each costs less than comparing codes.
 _INDICATED_LEVELS = 12
@@ -63,7 +61,7 @@ class Side(NamedTuple):
 
 
 #: The coordinates, the effects and the codes.
-Sides: TypeAlias = tuple[Side, Side, Side]
+type Sides = tuple[Side, Side, Side]
 
 
 class Expanded(NamedTuple):

@@ -1,7 +1,5 @@
 """``r^order K_order(r)`` from a table, to 1e-13 and several times faster than SciPy's ``kv``."""
 
-from __future__ import annotations
-
 from functools import lru_cache
 
 import numpy as np

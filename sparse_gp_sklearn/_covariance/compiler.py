@@ -1,7 +1,5 @@
 """Translate a scikit-learn kernel tree into nodes."""
 
-from __future__ import annotations
-
 import math
 from typing import Any, NamedTuple
 

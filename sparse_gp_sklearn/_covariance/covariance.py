@@ -1,7 +1,5 @@
 """A compiled kernel at one value of its hyperparameters."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass, replace
 from enum import IntEnum

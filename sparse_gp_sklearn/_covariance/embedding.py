@@ -1,7 +1,5 @@
 """Rows of a table as points that are near where they share what pseudo-points cannot carry."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

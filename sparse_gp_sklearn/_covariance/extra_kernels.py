@@ -1,7 +1,5 @@
 """Two scikit-learn kernels of our own, published as :mod:`sparse_gp_sklearn.kernels`."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from copy import copy
 from typing import Any

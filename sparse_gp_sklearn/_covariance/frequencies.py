@@ -4,8 +4,6 @@ What many rows leave unexplained lies far out in the tail of the spectrum, which
 would miss. So half of the frequencies come from the tail, and every one carries a weight.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 

@@ -4,8 +4,6 @@ A packed row holds its features times the roots of their weights, so that an eva
 matrix products and the profile. It has the precision of the rows that it is given.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass, fields, replace
 from typing import NoReturn
 

@@ -1,7 +1,5 @@
 """The route for any other kernel, through its own ``__call__``, on the host."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -81,7 +79,7 @@ class General(Leaf):
 
         def pullback(K_bar: Array) -> Array:
             G = np.broadcast_to(backend.to_host(K_bar), shape).reshape(K.shape)
-            out = np.stack(list(map(one, G, Xs, Zs)))
+            out = np.stack(list(map(one, G, Xs, Zs, strict=False)))
             return backend.asarray(out.reshape(*Z.shape[:-1], -1))
 
         return backend.asarray(K.reshape(shape)), pullback

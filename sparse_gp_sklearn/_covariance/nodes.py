@@ -8,19 +8,17 @@ For a diagonal, of shape (..., n), the pullback has one row for each entry.
 Values and cotangents need only broadcast to their shapes, and neither is changed in place.
 """
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from .._execution.backend import Array, Backend, HostArray
 
-Pullback: TypeAlias = Callable[[Array], Array]
-Evaluation: TypeAlias = tuple[Array, Pullback]
+type Pullback = Callable[[Array], Array]
+type Evaluation = tuple[Array, Pullback]
 
 
 class Arguments(NamedTuple):

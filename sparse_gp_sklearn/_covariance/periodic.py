@@ -1,7 +1,5 @@
 """The periodic kernel, as a product over columns."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """Kernels of a scaled distance: one distance routine, and a profile for each family."""
 
-from __future__ import annotations
-
 import math
 from abc import abstractmethod
 from collections.abc import Callable

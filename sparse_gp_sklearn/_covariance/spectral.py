@@ -4,8 +4,6 @@ The kernel is multiplied out into terms. Each is an amplitude, times stationary 
 frequencies add, times dot products whose features are exact.
 """
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 from typing import NamedTuple

@@ -8,8 +8,6 @@ With a weight w for each term of :mod:`.basis`::
 The profile mixes Matérn 1/2 and 3/2, which share one exponential, with the RBF.
 """
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 from functools import cache, lru_cache

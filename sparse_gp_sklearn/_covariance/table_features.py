@@ -5,8 +5,6 @@ with variance ``g w`` in a coordinate of weight w, and each level of a large cat
 of its own with variance ``g w / 2``.
 """
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 from typing import NamedTuple

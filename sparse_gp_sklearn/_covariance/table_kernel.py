@@ -1,7 +1,5 @@
 """The default kernel as a scikit-learn kernel, published in :mod:`sparse_gp_sklearn.kernels`."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Read the arguments that give each row a value: targets, labels, weights and blocks."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

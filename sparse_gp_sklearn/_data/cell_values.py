@@ -1,7 +1,5 @@
 """What one cell means, and what a column of such cells is."""
 
-from __future__ import annotations
-
 import re
 from collections import Counter
 from collections.abc import Collection

@@ -1,7 +1,5 @@
 """Take arrays and DataFrames of any library apart into columns of NumPy arrays."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any, NamedTuple

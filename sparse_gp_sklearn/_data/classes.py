@@ -1,10 +1,8 @@
 """Labels as classes, their weights, and problems of one class against the rest."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from sklearn.utils.class_weight import compute_class_weight
@@ -17,7 +15,7 @@ from .rows import Observations
 from .shards import Given
 
 #: Sorted labels, and the total weight of each.
-Totals: TypeAlias = tuple[HostArray, HostArray]
+type Totals = tuple[HostArray, HostArray]
 
 
 def _totals(labels: HostArray, weight: HostArray) -> Totals:

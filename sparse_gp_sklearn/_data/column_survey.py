@@ -1,7 +1,5 @@
 """Find out what one column holds, from all its rows or from partitions of them."""
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 import numpy as np

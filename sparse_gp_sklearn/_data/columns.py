@@ -1,7 +1,5 @@
 """The one place where the user's table becomes numbers."""
 
-from __future__ import annotations
-
 import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace

@@ -1,7 +1,5 @@
 """What the weights mean: numbers of independent observations, or only their relative precision."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Find the user's rows and block labels among those that a model keeps."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from .._execution.backend import HostArray

@@ -1,7 +1,5 @@
 """Observations in a canonical order, and the distinct rows behind them."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any

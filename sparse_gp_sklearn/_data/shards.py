@@ -1,11 +1,9 @@
 """Observations in shards, and a sample on which neither their order nor the shards have effect."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,8 +14,8 @@ from .columns import Schema
 from .rows import Observations
 
 #: The arguments of ``fit`` by name, and a numbered piece of them.
-Given: TypeAlias = dict[str, Any]
-Piece: TypeAlias = tuple[int, Given]
+type Given = dict[str, Any]
+type Piece = tuple[int, Given]
 
 #: Sets each shard's row numbers and labels apart from those of the others.
 STRIDE = 2**32

@@ -1,7 +1,5 @@
 """Observations under a likelihood, as the rows that the passes read."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple

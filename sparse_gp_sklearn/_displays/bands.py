@@ -1,7 +1,5 @@
 """A prediction with its interval, for a regressor or the classifier, and how much of it to show."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -1,7 +1,5 @@
 """What the displays share: axes, the model inside an estimator, and the names of columns."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextlib import suppress

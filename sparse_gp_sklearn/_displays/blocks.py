@@ -1,7 +1,5 @@
 """The blocks and pseudo-points, in two columns."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any, Self
 

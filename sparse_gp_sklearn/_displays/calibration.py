@@ -1,7 +1,5 @@
 """How often intervals hold their targets."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Self

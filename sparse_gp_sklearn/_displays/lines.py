@@ -1,7 +1,5 @@
 """Queries along one column of a raw table, in the table's own library and types."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -150,7 +148,7 @@ def _table(X: Any, columns: list[Any]) -> Any:
         return get_pandas().concat(built, axis=1).set_axis(X.columns, axis=1)
     if not isinstance(X, np.ndarray):
         own = nw.from_native(X, eager_only=True).iter_columns()
-        first, *rest = map(_narwhals_column, own, columns)
+        first, *rest = map(_narwhals_column, own, columns, strict=False)
         return first.to_frame().with_columns(*rest).to_native()
     built = [X[v.numbers, c] if isinstance(v, _FromRows) else v for c, v in enumerate(columns)]
     if X.dtype.kind in "biuf":

@@ -1,7 +1,5 @@
 """Lay a column of numbers, dates or levels along an axis."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from importlib import import_module
 from typing import Any, NamedTuple

@@ -1,7 +1,5 @@
 """The prediction along one column."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self

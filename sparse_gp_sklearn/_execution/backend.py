@@ -1,18 +1,16 @@
 """The contract between the maths and an array library."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from functools import singledispatch
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 #: An array of any backend.
-Array: TypeAlias = Any
+type Array = Any
 #: A NumPy array in main memory.
-HostArray: TypeAlias = NDArray[Any]
+type HostArray = NDArray[Any]
 
 #: Tried in turn, relative to the matrix's scale, when rounding has made it indefinite.
 _RESCUE_JITTERS = (1e-12, 1e-10, 1e-8, 1e-6, 1e-4)

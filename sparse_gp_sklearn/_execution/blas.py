@@ -1,7 +1,5 @@
 """SciPy's BLAS and LAPACK, called through ctypes so that they release the GIL."""
 
-from __future__ import annotations
-
 import ctypes
 from collections.abc import Callable
 from functools import cache

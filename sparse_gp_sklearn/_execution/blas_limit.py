@@ -5,8 +5,6 @@ process or on the thread depending on its version, and from 3.8 they obey one th
 that using them would either be ignored or take the user's own limits away.
 """
 
-from __future__ import annotations
-
 import os
 import threading
 from collections.abc import Callable, Iterator

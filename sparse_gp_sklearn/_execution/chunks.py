@@ -1,18 +1,14 @@
 """Training rows, and their division into chunks of whole blocks."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from .backend import Array, Backend, HostArray
 from .threads import Workers, total
-
-Result = TypeVar("Result")
 
 #: Chunks grow by up to this factor, as far as leaves enough for the threads.
 _MOST_GROWTH = 4
@@ -74,7 +70,7 @@ class Chunked(Protocol):
     def backend(self) -> Backend:
         """The backend of the chunks' arrays."""
 
-    def sum(self, function: Callable[[Chunk], Result]) -> Result:
+    def sum[Result](self, function: Callable[[Chunk], Result]) -> Result:
         """Add up ``function`` over all chunks in a fixed order. It may have to be pickled."""
 
 
@@ -126,7 +122,7 @@ class LocalChunks:
     backend: Backend
     workers: Workers
 
-    def sum(self, function: Callable[[Chunk], Result]) -> Result:
+    def sum[Result](self, function: Callable[[Chunk], Result]) -> Result:
         """Add up ``function`` over all chunks in order."""
         return total(self.workers.map(function, self.chunks))
 

@@ -1,7 +1,5 @@
 """Dask collections as partitions. Every task is pure, so Dask can redo one that a worker loses."""
 
-from __future__ import annotations
-
 import re
 import warnings
 from collections.abc import Callable, Sequence

@@ -1,7 +1,5 @@
 """From the ``device`` parameter to a backend. PyTorch is imported only when it is asked for."""
 
-from __future__ import annotations
-
 import re
 from typing import Any
 

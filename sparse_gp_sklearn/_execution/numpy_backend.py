@@ -1,7 +1,5 @@
 """The NumPy backend: in-place BLAS on large matrices, vectorised NumPy on stacks of small ones."""
 
-from __future__ import annotations
-
 import math
 from typing import Any
 

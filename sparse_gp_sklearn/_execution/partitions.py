@@ -1,20 +1,18 @@
 """Data in pieces that are visited one by one, wherever they live."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial, reduce
-from typing import Any, Self, TypeAlias
+from typing import Any, Self
 
 from .backend import Backend
-from .chunks import Chunk, Chunked, Engine, Result
+from .chunks import Chunk, Chunked, Engine
 from .threads import Workers, add
 
-Step: TypeAlias = Callable[[Any], Any]
+type Step = Callable[[Any], Any]
 #: It may change its left argument.
-Combine: TypeAlias = Callable[[Any, Any], Any]
+type Combine = Callable[[Any, Any], Any]
 
 
 def run_steps(steps: Sequence[Step], item: Any) -> Any:
@@ -80,7 +78,7 @@ class Streamed(Partitions):
         return fold(combine, self.workers.map(partial(run_steps, self.steps), self.items))
 
 
-def _sum_within(function: Callable[[Chunk], Result], chunks: Chunked) -> Result:
+def _sum_within[Result](function: Callable[[Chunk], Result], chunks: Chunked) -> Result:
     return chunks.sum(function)
 
 
@@ -95,7 +93,7 @@ class PartitionedChunks:
         """The backend of the chunks' arrays."""
         return self.partitions.engine.backend
 
-    def sum(self, function: Callable[[Chunk], Result]) -> Result:
+    def sum[Result](self, function: Callable[[Chunk], Result]) -> Result:
         """Add up ``function`` inside each partition, and then across them."""
         total: Result = self.partitions.map(partial(_sum_within, function)).reduce(add)
         return total

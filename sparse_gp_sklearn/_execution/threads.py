@@ -1,7 +1,5 @@
 """One thread a core over chunks, with BLAS held to one thread meanwhile."""
 
-from __future__ import annotations
-
 import itertools
 import threading
 from collections import deque
@@ -10,15 +8,12 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import copy_context
 from functools import cache, reduce
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from joblib import effective_n_jobs
 
 from .blas_limit import limit_this_thread, one_blas_thread
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 #: Tasks in flight for each thread: enough to keep it busy, few enough to bound memory.
 _QUEUE_DEPTH = 3
@@ -31,7 +26,7 @@ _POOL_NUMBERS = itertools.count()
 def add(left: Any, right: Any) -> Any:
     """Add two numbers, arrays or named tuples of them, in place on the left."""
     if isinstance(left, tuple):
-        return type(left)(*map(add, left, right))
+        return type(left)(*map(add, left, right, strict=False))
     left += right
     return left
 
@@ -44,11 +39,13 @@ class Workers:
         self.count = count
         self._threads: set[int] = set()
 
-    def _run(self, function: Callable[[Item], Result], item: Item) -> Result:
+    def _run[Item, Result](self, function: Callable[[Item], Result], item: Item) -> Result:
         self._threads.add(threading.get_ident())
         return function(item)
 
-    def map(self, function: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
+    def map[Item, Result](
+        self, function: Callable[[Item], Result], items: Sequence[Item]
+    ) -> Iterator[Result]:
         """Yield ``function(item)`` in the order of the items."""
         # A worker that waited for its own pool could wait for ever.
         if self._pool is None or len(items) < 2 or threading.get_ident() in self._threads:
@@ -68,7 +65,7 @@ class Workers:
                 future.cancel()
 
 
-def total(results: Iterable[Result]) -> Result:
+def total[Result](results: Iterable[Result]) -> Result:
     """Sum results in order, so that rounding doesn't depend on the number of threads."""
     return reduce(add, results)
 

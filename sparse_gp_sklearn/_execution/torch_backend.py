@@ -1,7 +1,5 @@
 """The PyTorch backend: float64 on one device, in batches large enough to fill it."""
 
-from __future__ import annotations
-
 from functools import cache
 from typing import Any
 

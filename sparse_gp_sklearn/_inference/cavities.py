@@ -1,7 +1,5 @@
 """The distribution of f at a row, once the fraction a of that row's observation is taken out."""
 
-from __future__ import annotations
-
 from functools import partial
 from typing import NamedTuple
 

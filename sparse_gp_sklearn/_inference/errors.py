@@ -4,8 +4,6 @@ With ``G = Λ⁻¹``, ``β = G y`` and g for G's diagonal, a row's error is ``e 
 ``−½ Σ c e²`` adds ``G u βᵀ − G diag(u e) G`` to Λ_bar, where ``u = c e / g``.
 """
 
-from __future__ import annotations
-
 from functools import partial
 
 from .._execution.backend import Array, HostArray

@@ -4,8 +4,6 @@ Undamped sweeps are fastest on noisy rows. Where many rows are fitted with confi
 overshoot in some directions and creep in others, so damping alone would need hundreds of sweeps.
 """
 
-from __future__ import annotations
-
 from collections import deque
 from collections.abc import Callable
 from typing import NamedTuple

@@ -4,8 +4,6 @@ With ``Λ = a D + S`` the objective is ``log N(y; 0, V Vᵀ + blockdiag Λ)`` le
 theory page derives both passes in these symbols.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from dataclasses import dataclass

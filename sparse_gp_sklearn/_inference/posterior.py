@@ -1,7 +1,5 @@
 """The whitened posterior over the pseudo-points' values, ``N(m, A⁻¹)``."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """The prior, split into what the pseudo-points explain and a residual: ``K = V Vᵀ + D``."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 

@@ -3,8 +3,6 @@
 A site ``exp(ν f − τ f² / 2)`` is a pseudo-observation ``ỹ = ν / τ`` of f with noise ``S = 1 / τ``.
 """
 
-from __future__ import annotations
-
 import math
 from typing import NamedTuple
 

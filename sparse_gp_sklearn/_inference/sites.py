@@ -4,8 +4,6 @@ The energy is the pseudo-observations' objective plus ``Σ (ℓ − ℓ_pseudo)`
 is stationary in the sites, so its gradient is that of the objective.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -14,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._execution.backend import HostArray
-from .._execution.chunks import Chunk, Chunked, LocalChunks, Result, Rows
+from .._execution.chunks import Chunk, Chunked, LocalChunks, Rows
 from .._likelihood.base import Likelihood
 from .._likelihood.learning import Evidence, learn
 from .cavities import Cavities
@@ -80,7 +78,7 @@ def _alone(
     return _Settled(function(sites), sites.correction, int(not settled))
 
 
-def _afresh(function: Callable[[Sites], Result], chunk: Chunk) -> Result:
+def _afresh[Result](function: Callable[[Sites], Result], chunk: Chunk) -> Result:
     return function(Sites(chunk.rows))
 
 
@@ -167,7 +165,7 @@ class Propagation:
         assert isinstance(self.data, LocalChunks)
         return self.data.in_row_order(lambda chunk: function(self._sites[chunk]))
 
-    def _visit(self, function: Callable[[Sites], Result], chunk: Chunk) -> Result:
+    def _visit[Result](self, function: Callable[[Sites], Result], chunk: Chunk) -> Result:
         sites = self._sites[chunk]
         try:
             return function(sites)
@@ -175,13 +173,13 @@ class Propagation:
             if not chunk.may_keep:
                 sites.release()
 
-    def _sum(self, function: Callable[[Sites], Result]) -> Result:
+    def _sum[Result](self, function: Callable[[Sites], Result]) -> Result:
         return self.data.sum(partial(self._visit if self._sites else _afresh, function))
 
     def _sum_alone(self, tolerance: float, function: Callable[[Sites], Any]) -> _Settled:
         return self._sum(partial(_alone, *self._source, tolerance / self._size, function))
 
-    def _sum_settled(self, function: Callable[[Sites], Result]) -> Result:
+    def _sum_settled[Result](self, function: Callable[[Sites], Result]) -> Result:
         """A sum over the sites that the last sweeps ended with."""
         if self._sites:
             return self._sum(function)

@@ -1,7 +1,5 @@
 """Sweeps for data that keeps no sites: the posterior's sums move, and the sites follow them."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The contract of a likelihood, and all that follows from it by quadrature."""
 
-from __future__ import annotations
-
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping

@@ -1,7 +1,5 @@
 """Counts whose mean is ``exp(f)``."""
 
-from __future__ import annotations
-
 from abc import abstractmethod
 from collections.abc import Mapping
 from functools import cached_property
@@ -98,7 +96,7 @@ class Poisson(_Counts):
 
     def cdf(self, y: HostArray, f: HostArray) -> HostArray:
         """The probability of y or less given f."""
-        return np.where(y < 0, 0.0, pdtr(np.floor(np.maximum(y, 0.0)), self.mean(f)))
+        return np.asarray(np.where(y < 0, 0.0, pdtr(np.floor(np.maximum(y, 0.0)), self.mean(f))))
 
     def _threshold(self, y: HostArray, level: HostArray) -> HostArray:
         return np.asarray(np.log(gammainccinv(y + 1.0, level)))
@@ -161,7 +159,7 @@ class NegativeBinomial(_Counts):
     def cdf(self, y: HostArray, f: HostArray) -> HostArray:
         """The probability of y or less given f."""
         r, count = 1.0 / self._excess, np.floor(np.maximum(y, 0.0))
-        return np.where(y < 0, 0.0, betainc(r, count + 1.0, expit(np.log(r) - f)))
+        return np.asarray(np.where(y < 0, 0.0, betainc(r, count + 1.0, expit(np.log(r) - f))))
 
     def _threshold(self, y: HostArray, level: HostArray) -> HostArray:
         r = 1.0 / self._excess

@@ -5,8 +5,6 @@ and pseudo-points are too few for thousands of values. Such effects are solved f
 regressions of the residuals on a lattice, and the Gaussian process is fitted to what they leave.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """Gaussian noise, and what the default likelihood learns on top of it."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, ClassVar
 
@@ -190,7 +188,7 @@ class Gaussian:
                 Normal(mean * self.scale + self.shift, scale * self.scale, share),
                 self.support,
             )
-            if normal.at(NODES[0]).min() >= low and normal.at(NODES[-1]).max() <= high:
+            if normal.at(NODES[:1]).min() >= low and normal.at(NODES[-1:]).max() <= high:
                 return normal
         link = Link(self.to_user, self.normalise, self.slope)
         return Mapped(

@@ -1,7 +1,5 @@
 """A likelihood's own parameters, fitted to the cavities of its rows."""
 
-from __future__ import annotations
-
 from copy import copy
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """Predictive distributions that are a rising function of one standard normal."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass

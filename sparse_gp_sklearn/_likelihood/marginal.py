@@ -1,11 +1,9 @@
 """The distribution of a new observation under any likelihood, with f integrated out."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, cached_property
-from typing import Generic, Protocol, TypeVar
+from typing import Protocol
 
 import numpy as np
 from numpy.polynomial.hermite_e import hermegauss
@@ -34,9 +32,6 @@ class Conditional(Protocol):
     def mean(self, f: HostArray) -> HostArray: ...
     def variance(self, f: HostArray) -> HostArray: ...
     def cdf(self, y: HostArray, f: HostArray) -> HostArray: ...
-
-
-Given = TypeVar("Given", bound=Conditional)
 
 
 @cache
@@ -83,7 +78,7 @@ def invert(
 
 
 @dataclass(frozen=True, eq=False)
-class Marginal(Predictive, Generic[Given]):
+class Marginal[Given: Conditional](Predictive):
     """A likelihood averaged over a Gaussian f."""
 
     likelihood: Given
@@ -113,7 +108,7 @@ class Marginal(Predictive, Generic[Given]):
     def _cdf(self, y: HostArray, centre: HostArray, spread: HostArray) -> HostArray:
         def log_factor(rows: HostArray, f: HostArray) -> HostArray:
             # The floor keeps the integral finite for an impossible y.
-            return np.log(np.maximum(self.likelihood.cdf(y[rows], f), _EDGE**2))
+            return np.asarray(np.log(np.maximum(self.likelihood.cdf(y[rows], f), _EDGE**2)))
 
         return np.exp(integrate(log_factor, centre, spread**2, 1).value)
 

@@ -1,7 +1,5 @@
 """The contract of a predictive distribution, from which every tool reads the user's units."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 
 from .._execution.backend import HostArray

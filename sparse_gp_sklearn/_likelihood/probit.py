@@ -1,7 +1,5 @@
 """Labels of 0 and 1, or the share of ones among a row's observations."""
 
-from __future__ import annotations
-
 import math
 from functools import cached_property
 from typing import Self
@@ -56,7 +54,7 @@ class Probit(Likelihood):
 
     def cdf(self, y: HostArray, f: HostArray) -> HostArray:
         """The probability of y or less given f."""
-        return np.where(y < 0, 0.0, np.where(y < 1, ndtr(-f), 1.0))
+        return np.asarray(np.where(y < 0, 0.0, np.where(y < 1, ndtr(-f), 1.0)))
 
     def check(self, y: HostArray) -> None:
         """Raise a ``ValueError`` unless every target is from 0 to 1."""

@@ -1,7 +1,5 @@
 """The distribution of standardised residuals, as a rising function of a standard normal score."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

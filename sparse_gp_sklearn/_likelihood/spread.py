@@ -1,7 +1,5 @@
 """How the size of the residuals varies: its logarithm is linear in the features of a row."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -104,5 +102,8 @@ class Spread:
                 return None
             weights = vectors @ shrunk[gains.argmax()]
             log_factor = features @ weights
-        limits = _least(log_factor, size), _most(log_factor, size)
-        return cls(columns, weights * gain, -float(centre @ weights), limits)
+        high = _most(log_factor, size)
+        low = min(_least(log_factor, size), high)
+        lost = float(np.minimum(log_factor, high).mean())
+        limits = low - lost, high - lost
+        return cls(columns, weights * gain, -float(centre @ weights) - lost, limits)

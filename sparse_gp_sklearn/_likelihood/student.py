@@ -1,7 +1,5 @@
 """Noise with heavy tails: a Gaussian whose precision is scaled by a gamma variable λ."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping
 from functools import cached_property
@@ -175,7 +173,7 @@ class _Mixture(Marginal[StudentT]):
         z = (y - centre) / scale
         parts = self._components(z, spread / scale)
         tail = sum(np.exp(log_weight) * ndtr(-np.abs(z) / std) for log_weight, std in parts)
-        return np.where(z < 0, tail, 1.0 - tail)
+        return np.asarray(np.where(z < 0, tail, 1.0 - tail))
 
     def _quantile(self, level: HostArray, centre: HostArray, spread: HostArray) -> HostArray:
         df, scale = self.likelihood._values

@@ -4,17 +4,15 @@ At a = 0 it is the limit ``E L(f)``. The quadrature is the trapezoid rule, which
 exponentially on a smooth integrand that has died away at both ends, and needs no derivatives.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
 from .._execution.backend import HostArray
 
 #: L at nodes of shape (nodes, rows), given which rows they are for.
-Integrand: TypeAlias = Callable[[HostArray, HostArray], HostArray]
+type Integrand = Callable[[HostArray, HostArray], HostArray]
 
 #: A grid starts with enough nodes to check a Gaussian against every other one, and may double.
 _NODES, _MOST_NODES = 33, 4097

@@ -1,7 +1,5 @@
 """Distributions made from others: of the function without its noise, and of several models."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """A monotone map of a target that is never negative, under which its noise is more alike."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

@@ -3,9 +3,7 @@
 Its weights are counts, its neighbours don't fade, and it keeps no observations.
 """
 
-from __future__ import annotations
-
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -14,7 +12,7 @@ from .._execution.chunks import Rows
 from .._likelihood.gaussian import Gaussian
 from .._likelihood.probit import Probit
 
-State: TypeAlias = dict[str, Any]
+type State = dict[str, Any]
 
 
 def _regressor(old: State) -> State:

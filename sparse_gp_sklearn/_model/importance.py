@@ -1,7 +1,5 @@
 """How much a model's predictions depend on each column."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import replace
 

@@ -1,7 +1,5 @@
 """A fitted model: one kernel, conditioned on the rows, for one or more targets."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple

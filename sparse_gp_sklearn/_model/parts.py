@@ -1,7 +1,5 @@
 """Run a selector or partitioner, ours or the user's, on behalf of an estimator."""
 
-from __future__ import annotations
-
 from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property

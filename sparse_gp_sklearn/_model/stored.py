@@ -1,7 +1,5 @@
 """The plain, versioned form in which models are pickled. It names none of our private classes."""
 
-from __future__ import annotations
-
 from dataclasses import astuple, fields
 from typing import Any
 

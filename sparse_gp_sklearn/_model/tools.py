@@ -1,7 +1,5 @@
 """Covariances, draws and slopes in the user's units. Each is read from the one distribution."""
 
-from __future__ import annotations
-
 import math
 from typing import NamedTuple
 

@@ -8,8 +8,6 @@ Arrays are stacks: each of B sets of k rows serves q queries. R may be empty. Wh
 computed with the noise ``S_R + E``, and the variance of its error is less by ``wᵀ E w``.
 """
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 from .._execution.backend import Array, HostArray

@@ -8,8 +8,6 @@ The weights are computed as if its noise were ``S + E = S (1 + D/S)^((1−φ)²)
 residual variance. The power spreads the fade over the whole band, however small S is beside D.
 """
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 import numpy as np

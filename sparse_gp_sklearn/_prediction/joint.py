@@ -1,7 +1,5 @@
 """The joint predictive distribution under any rule, and draws from it. Host arrays in and out."""
 
-from __future__ import annotations
-
 import numpy as np
 from scipy import sparse
 

@@ -13,8 +13,6 @@ With the block's values, m moves by ``−A⁻¹ p a / κ`` and A⁻¹ gains ``A�
 fade, the variance is less by ``(n/c)² e_iᵀ G E G e_i / H²``.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from functools import partial
 

@@ -1,7 +1,5 @@
 """Predictive means and variances under any rule. Host arrays in and out."""
 
-from __future__ import annotations
-
 from .._execution.backend import HostArray
 from .._execution.threads import Workers
 from .rules import Rule

@@ -4,8 +4,6 @@ A set that serves one query needs its weights w and nothing else. In the symbols
 :mod:`.conditional`, the rest is sums with them.
 """
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

@@ -5,10 +5,7 @@ and u a draw from q(u). Then f̃ plus the predictive mean, with m replaced by ``
 ``y − f̃ − ε``, has the predictive mean and covariance of any rule.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
-from typing import TypeAlias
 
 import numpy as np
 
@@ -28,7 +25,7 @@ from .rules import Rule
 _SPAN = 256
 
 #: The features of one term of the prior, and their weights in each function.
-_Term: TypeAlias = tuple[Features | TableFeatures, HostArray]
+type _Term = tuple[Features | TableFeatures, HostArray]
 
 
 def _prior_values(terms: list[_Term], X: HostArray, workers: Workers) -> HostArray:

@@ -1,7 +1,5 @@
 """Copies of a fitted posterior or rule on another backend. The originals stay on the host."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from weakref import WeakKeyDictionary
 

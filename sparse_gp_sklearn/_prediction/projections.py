@@ -1,7 +1,5 @@
 """A rule's rows seen through the pseudo-points: as queries need them, or all and for good."""
 
-from __future__ import annotations
-
 import threading
 from weakref import WeakKeyDictionary
 

@@ -1,7 +1,5 @@
 """The three prediction rules: which training rows each query is conditioned on."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
@@ -13,7 +11,7 @@ import numpy as np
 from .._covariance.frozen import Frozen
 from .._execution.backend import HostArray
 from .._execution.chunks import Rows, long_spans, strided
-from .._execution.threads import Result, Workers
+from .._execution.threads import Workers
 from .._inference.posterior import Posterior
 from .._neighbors import NeighborIndex, bounded
 from .conditional import Conditional, Observed
@@ -46,10 +44,12 @@ class Rule(ABC):
     origin: HostArray | None = field(default=None, kw_only=True)
 
     @abstractmethod
-    def map(self, visit: Visitor[Result], X: HostArray, workers: Workers) -> Iterator[Result]:
+    def map[Result](
+        self, visit: Visitor[Result], X: HostArray, workers: Workers
+    ) -> Iterator[Result]:
         """Visit stacks that cover the queries, each small enough for one chunk's memory."""
 
-    def map_own(
+    def map_own[Result](
         self,
         visit: Visitor[Result],
         X: HostArray,
@@ -118,7 +118,9 @@ class SharedRule(Rule):
         """Factorised once, since every call needs it."""
         return self._given(np.arange(self.rows.size))
 
-    def map(self, visit: Visitor[Result], X: HostArray, workers: Workers) -> Iterator[Result]:
+    def map[Result](
+        self, visit: Visitor[Result], X: HostArray, workers: Workers
+    ) -> Iterator[Result]:
         given = self.conditional
         return workers.map(
             lambda span: visit(np.arange(span.start, span.stop)[None], given),
@@ -189,7 +191,9 @@ class NeighborRule(Rule):
         share[(members == own[:, None]) | (gone[:, None] & (self.rows.size == k + 1))] = 1.0
         return Sets(members, share, np.where(gone, numbers[:, -1], numbers[:, k]))
 
-    def map(self, visit: Visitor[Result], X: HostArray, workers: Workers) -> Iterator[Result]:
+    def map[Result](
+        self, visit: Visitor[Result], X: HostArray, workers: Workers
+    ) -> Iterator[Result]:
         if self.n_neighbors >= self.rows.size:
             return self._whole.map(visit, X, workers)
         return OwnSets(self._projections, self.n_neighbors, workers).map(visit, *self._ordered(X))
@@ -207,7 +211,7 @@ class NeighborRule(Rule):
         list(sets.map_groups(out.fill, *self._ordered(X)))
         return out.mean, out.variance
 
-    def map_own(
+    def map_own[Result](
         self,
         visit: Visitor[Result],
         X: HostArray,
@@ -246,7 +250,9 @@ class BlockRule(Rule):
             blocks[lost] = self.labels[self.index.nearest(self.embed(X[lost]), 1)[:, 0]]
         return blocks
 
-    def map(self, visit: Visitor[Result], X: HostArray, workers: Workers) -> Iterator[Result]:
+    def map[Result](
+        self, visit: Visitor[Result], X: HostArray, workers: Workers
+    ) -> Iterator[Result]:
         blocks, (order, starts, block_sizes) = self.blocks_of(X), self._members
         queries = np.argsort(blocks, kind="stable")
         sizes = block_sizes[blocks[queries]]

@@ -4,26 +4,24 @@ A round of queries projects the union of its sets once. It also computes D once,
 or else for that of each group of nearby queries, if that is less work than for each set.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
 from .._execution.backend import Array, HostArray, backend_of
 from .._execution.chunks import spans
-from .._execution.threads import Result, Workers
+from .._execution.threads import Workers
 from .._inference.prior import Prior
 from .conditional import Conditional, Observed
 from .fading import Sets
 from .projections import Projections
 
 #: Given the numbers of queries, of shape (B, q), and the B sets of rows that serve them.
-Visitor: TypeAlias = Callable[[HostArray, Conditional], Result]
+type Visitor[Result] = Callable[[HostArray, Conditional], Result]
 #: Gives the sets of the queries with these numbers.
-Finder: TypeAlias = Callable[[HostArray], Sets]
+type Finder = Callable[[HostArray], Sets]
 
 #: The most memory, in chunks, for a round's sets, for its V, for its D, and for a group's D.
 _SET_CHUNKS, _V_CHUNKS, _ROUND_CHUNKS, GROUP_CHUNKS = 4, 48, 80, 16
@@ -120,7 +118,9 @@ class OwnSets:
         most = min(-(-n // _GROUPS), self.prior.backend.chunk_elements // (4 * self.size))
         return spans(n, max(most, self.stack_size // 2))
 
-    def map(self, visit: Visitor[Result], queries: HostArray, find: Finder) -> Iterator[Result]:
+    def map[Result](
+        self, visit: Visitor[Result], queries: HostArray, find: Finder
+    ) -> Iterator[Result]:
         """Visit the queries, a stack at a time."""
         posterior, move = self.projections.posterior, self.prior.backend.asarray
 
@@ -139,7 +139,7 @@ class OwnSets:
         for results in self.map_groups(run, queries, find):
             yield from results
 
-    def map_groups(
+    def map_groups[Result](
         self, run: Callable[[Round], Result], queries: HostArray, find: Finder
     ) -> Iterator[Result]:
         """Give each group of the queries to a thread."""

@@ -8,8 +8,6 @@ a pullback. In the symbols of :mod:`.conditional`, with ``h = A⁻¹ g`` and
     E_bar = 2 w t
 """
 
-from __future__ import annotations
-
 from functools import cached_property
 
 import numpy as np

@@ -1,7 +1,5 @@
 """What the default likelihood learns from rows left out: warp, noise, outliers and intervals."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import numpy as np

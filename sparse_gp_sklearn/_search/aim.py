@@ -4,8 +4,6 @@ A real table never follows the model, and then the likeliest kernel is not the o
 best. Where a table does follow it, both are the same.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass, fields
 
 import numpy as np

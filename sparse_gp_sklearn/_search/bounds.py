@@ -1,7 +1,5 @@
 """Find the bounds of a user's kernel that hold its likelihood back."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Condition a kernel on all rows, in a layout."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The default kernel: which terms each column gets, from what it holds."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The kernels that a fit starts from: the user's or the default, a warm start, and restarts."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property

@@ -1,7 +1,5 @@
 """The outline of a fit, for every likelihood: start, race, lay out, refine, condition."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -62,7 +60,7 @@ def fit_model(
     rows, labels, sites = training.rows, training.labels, training.reading.sites
     plan = settings.resolve(rows.size, labels is not None)
     if labels is not None:
-        check_block_size(np.bincount(labels).max())
+        check_block_size(int(np.bincount(labels).max()))
     scales = Scales.of(rows, sites and sites.latent_variance)
     rng, before = (
         np.random.RandomState(seed),

@@ -5,8 +5,6 @@ learned. Few rows thus leave many columns tied, while its tails let a column tha
 away at a price. The fewer rows there are for each column, the closer the tie.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

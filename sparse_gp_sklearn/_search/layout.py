@@ -1,11 +1,9 @@
 """Choose the pseudo-points and the blocks, and state the objective that they give."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.gaussian_process.kernels import Kernel
@@ -27,7 +25,7 @@ from .sizes import select_automatically
 from .starts import Candidate
 
 #: Labels the rows of one shard with their blocks.
-Cut: TypeAlias = Callable[[Training], HostArray]
+type Cut = Callable[[Training], HostArray]
 
 
 class Layout(NamedTuple):
@@ -62,7 +60,7 @@ def _chunks(
     engine: Engine, cut: Cut | None, model: tuple[Covariance, Approximation, int], shard: Training
 ) -> Chunked:
     labels = _labels(cut, shard)
-    check_block_size(np.bincount(labels).max())
+    check_block_size(int(np.bincount(labels).max()))
     return chunked(engine, shard.rows, labels, *model)
 
 
@@ -117,7 +115,7 @@ class Setup:
         parts = self._parts(kernel, covariance)
         arguments = (self.settings.partitioner, self.plan.block_size, selection.Z)
         labels, partition = parts.partition(*arguments)
-        check_block_size(np.bincount(labels).max())
+        check_block_size(int(np.bincount(labels).max()))
         no_rows = replace(parts, X=parts.X[:0].copy(), arrival=parts.arrival[:0].copy())
         return Layout(selection, labels, partition, partial(_cut, no_rows, arguments))
 

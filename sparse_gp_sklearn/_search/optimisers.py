@@ -1,11 +1,9 @@
 """Maximise an objective within bounds: a trust region for few variables, L-BFGS-B for many."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve
@@ -44,7 +42,7 @@ class Point(NamedTuple):
 
 
 #: ``None`` stands for a point where the objective cannot be computed.
-Objective: TypeAlias = Callable[[HostArray], Point | None]
+type Objective = Callable[[HostArray], Point | None]
 
 
 class Status(IntEnum):

@@ -1,11 +1,8 @@
 """The objective on some rows, as a function of one vector."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TypeAlias, TypeVar
 
 import numpy as np
 
@@ -29,8 +26,7 @@ from .optimisers import Point, Stopping
 from .starts import Scales, inner_bounds
 
 #: Told the stage, the iteration and the objective for each row. A true result ends the search.
-Report: TypeAlias = Callable[[str, int, float], bool | None]
-Result = TypeVar("Result", float, Point)
+type Report = Callable[[str, int, float], bool | None]
 
 #: In nats: sweeps that change less than this are lost in rounding.
 _LEAST_TOLERANCE = 1e-12
@@ -38,7 +34,7 @@ _LEAST_TOLERANCE = 1e-12
 _PACKED_ELEMENTS = 2**24
 
 
-def _attempt(compute: Callable[[], Result]) -> Result | None:
+def _attempt[Result: (float, Point)](compute: Callable[[], Result]) -> Result | None:
     """A search may try hyperparameters that overflow, and must be able to step back from them."""
     try:
         with np.errstate(all="ignore"):

@@ -1,7 +1,5 @@
 """One race among start values, on samples that grow and are cut again in the leader's metric."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 
 import numpy as np

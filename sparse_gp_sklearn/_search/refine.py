@@ -1,7 +1,5 @@
 """Optimise the model's own objective, on as many whole blocks as its parameters need."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Each observation's prediction from all the others of a sample."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

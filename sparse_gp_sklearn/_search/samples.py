@@ -4,8 +4,6 @@ Exact GPs on such blocks estimate a kernel well, and their information matrix is
 steps converge in a few iterations.
 """
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

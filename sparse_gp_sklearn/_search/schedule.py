@@ -1,7 +1,5 @@
 """The stages of the race, between which the likelihood learns."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import numpy as np

@@ -1,7 +1,5 @@
 """An estimator's parameters: checked once, then with every ``"auto"`` resolved."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass, fields
 from typing import Any, Self

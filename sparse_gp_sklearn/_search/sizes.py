@@ -1,7 +1,5 @@
 """The ``"auto"`` pseudo-points and neighbours, from what the fitted kernel says they would add."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import numpy as np

@@ -1,7 +1,5 @@
 """What happens in each stage of the race, as the default kernel grows. A user's only climbs."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial

@@ -1,7 +1,5 @@
 """Start values for any kernel, from the scales of the data."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 
 import numpy as np

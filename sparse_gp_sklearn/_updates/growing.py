@@ -1,7 +1,5 @@
 """Decide whether new rows are only absorbed, or call for a new search."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import numpy as np

@@ -1,10 +1,7 @@
 """Tie the user's training arrays to a model's rows, and leave each observation out."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from functools import partial
-from typing import TypeAlias
 
 import numpy as np
 
@@ -30,7 +27,7 @@ _FOREIGN = (
 )
 
 #: The latent mean, one column a target, and the variance.
-_Moments: TypeAlias = tuple[HostArray, HostArray]
+type _Moments = tuple[HostArray, HostArray]
 
 
 def _resummed(model: Model, given: Training, engine: Engine) -> tuple[Model, HostArray]:

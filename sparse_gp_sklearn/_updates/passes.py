@@ -1,7 +1,5 @@
 """Passes over rows under a fitted model's kernel, with no search."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -99,7 +97,7 @@ def check_blocks(model: Model, batch: Observations) -> None:
 def own_blocks(model: Model, batch: Training, due: int) -> HostArray:
     """The blocks of rows that are summed by themselves."""
     if (labels := batch.labels) is not None:
-        check_block_size(np.bincount(labels).max())
+        check_block_size(int(np.bincount(labels).max()))
         return labels
     X, alone = batch.rows.X, np.arange(batch.rows.size)
     if model.rows.size and not model.labels.any():  # the exact GP stays one block

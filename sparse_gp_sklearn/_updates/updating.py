@@ -4,8 +4,6 @@ Blocks' sums add up. A compact model adds those of the new rows. A local one put
 its blocks and replaces those blocks' sums, until it has grown enough to be laid out afresh.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 
 import numpy as np
