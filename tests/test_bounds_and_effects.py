@@ -135,3 +135,16 @@ def test_exact_common_levels_leave_a_new_level_its_width(seed):
     std = model.predict(pd.DataFrame({"x": 0.0, "kind": ["kind 0", "new"]}), return_std=True)[1]
     assert std[0] < 0.01
     assert 0.6 < std[1] < 1.6
+
+
+def test_new_levels_are_covered_where_the_means_of_known_ones_are_features():
+    covered = []
+    for rng in map(np.random.default_rng, range(3)):
+        kind, x = np.r_[rng.integers(40, size=1000), 40:540], rng.uniform(-2, 2, 1500)
+        X = pd.DataFrame({"x": x, "kind": [f"kind {k}" for k in kind]})
+        y = np.sin(2 * x) + rng.normal(size=540)[kind] + rng.normal(0, 0.3, 1500)
+        model = SparseGPRegressor(random_state=0).fit(X[:1000], y[:1000])
+        assert (1, "mean", True) in model.kernel_.k1.k2.terms
+        low, high = predict_interval(model, X[1000:], coverage=0.9)
+        covered.append((low <= y[1000:]) & (y[1000:] <= high))
+    assert 0.8 < np.mean(covered) < 0.96

@@ -203,7 +203,8 @@ def test_a_first_change_in_a_column_is_learned_at_once(usual, other):
 def test_new_levels_and_gaps_are_absorbed_under_a_held_kernel(regime):
     model, (rows, targets) = deepcopy(table_model(regime)), table(30, seed=3)
     model.set_params(optimizer=None)
-    rows["shop"], rows["kind"], targets = "newcomer", ["d", "e"] * 15, targets + 1.5
+    targets += 1.5 - np.cos([int(shop.split()[1]) ** 2 for shop in rows["shop"]])
+    rows["shop"], rows["kind"] = "newcomer", ["d", "e"] * 15
     rows.loc[:2, "x"] = np.nan
     before, others = model.predict(rows), model.predict(table_queries())
     after = model.partial_fit(rows, targets).predict(rows)

@@ -75,7 +75,7 @@ def features(column, term, x):
     elif term.kind == "gap":
         own = [missing]
     elif term.kind == "mean":
-        own = [0.0, 0.6] if x == UNSEEN else [column["means"][int(x)], 0.0]
+        own = [0.0 if x == UNSEEN else column["means"][int(x)], term.additive and x == UNSEEN]
     elif term.kind == "line":
         own = [np.clip(z, *column["line"][:2]) * column["line"][2]]
     elif term.kind == "rank":

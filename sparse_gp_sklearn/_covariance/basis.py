@@ -11,7 +11,7 @@ A column is described by a plain dict, whose keys switch its *terms* on:
 ``cycles`` (period, harmonics) pairs, each an effect that may grow, and a circle of coordinates.
 ``sites``  Irregular values that many rows share, such as stations. They are levels as well.
 ``levels`` The number of levels of a category. Each has an effect, and all lie equally far apart.
-``means``  One number for each level, as a coordinate.
+``means``  One number for each level, as a coordinate and as a straight effect.
 ========== ======================================================================================
 
 A column with neither ``unit`` nor ``levels`` is ignored.
@@ -32,9 +32,6 @@ type Column = dict[str, Any]
 _INDICATED_LEVELS = 12
 #: In spreads or days. Farther values are as good as infinite, and would overflow when squared.
 _FAR = 1e15
-#: A level with no mean lies this far out on a second axis, in standard deviations of the means. It
-#: is less than one since the other columns tell something of that mean.
-_NO_MEAN = 0.6
 #: In spreads: a value this near to a site, as its float32 copy is, is that site.
 _SITE_WIDTH = 1e-5
 
@@ -98,8 +95,9 @@ class Basis:
 
         numbers, gapped = having("unit"), having("gaps")
         self._numbers, self._gapped = np.array(numbers, dtype=int), np.array(gapped, dtype=int)
+        # A level's mean, and whether it has none. That gives its effect the variance of the means.
         self._means = [
-            (c, np.array([*((mean, 0.0) for mean in columns[c]["means"]), (0.0, _NO_MEAN)]).T)
+            (c, np.array([*((mean, 0.0) for mean in columns[c]["means"]), (0.0, 1.0)]).T)
             for c in having("means")
         ]
         lined, curved, ranked = having("line"), having("knots"), having("rank")
@@ -129,7 +127,7 @@ class Basis:
                 add("gap", gapped, False),
                 add("level", few, False, self.levels[few] + 1),
                 add_parts("cycle", periods, False, 2),
-                add("mean", having("means"), False, 2),
+                add("mean", having("means"), False),
                 add_parts("piece", self._pieces, False),
             ]
         )
@@ -143,6 +141,7 @@ class Basis:
                 add("level", few, True, self.levels[few] + 1),
                 add_parts("cycle", periods, True, harmonics),
                 add_parts("growth", periods, True, harmonics),
+                add("mean", having("means"), True, 2),
                 add("constant", [-1], True),
             ]
         )
@@ -242,10 +241,10 @@ class Basis:
             circles, growths = waves[self._circles], waves * ramps[self._wave_line]
         values, marks = z.take(self._numbers, axis=0), gaps.take(self._gapped, axis=0)
         coordinates = [values, self._to_ranks @ ramps, marks, slots * 0.5**0.5, circles]
-        coordinates += [*means, pieces]
+        coordinates += [*(mean[:1] for mean in means), pieces]
         effects = [z[:0]]
         if not only_distance:
-            effects = [ramps, marks, slots, waves, growths, np.ones((1, x.shape[1]))]
+            effects = [ramps, marks, slots, waves, growths, *means, np.ones((1, x.shape[1]))]
 
         def by_row(features: HostArray) -> HostArray:
             return features.T.reshape(*batch, len(features))

@@ -20,6 +20,8 @@ ENOUGH_ROWS = 20
 _GAP, _MOST_GROSS = 20.0, 0.1
 #: In standard errors: a tail that leans this far to one side is no accident.
 LEANING = 3.0
+#: The factor on an unusual variance is at most this, since both tell of the same odd row.
+_MOST_WIDENING = 1.5
 #: Several effects' leverages add up only while they are small.
 _MOST_LEVERAGE = 0.7
 
@@ -229,9 +231,11 @@ Gaussian.__module__ = "sparse_gp_sklearn.likelihoods"
 
 
 def corrected(variance: HostArray, factor: HostArray, most: float) -> HostArray:
-    """A variance under a factor on its root. What exceeds ``most`` is only ever widened."""
+    """A variance under a factor on its root. What exceeds ``most`` is never narrowed."""
     seen = np.minimum(variance, most)
-    return np.asarray(factor**2 * seen + np.maximum(factor, 1.0) ** 2 * (variance - seen))
+    return np.asarray(
+        factor**2 * seen + np.clip(factor, 1.0, _MOST_WIDENING) ** 2 * (variance - seen)
+    )
 
 
 def spread_inputs(X: HostArray, mean: HostArray, variance: HostArray) -> HostArray:
