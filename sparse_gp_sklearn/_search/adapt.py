@@ -12,6 +12,7 @@ from .._likelihood.gaussian import ENOUGH_ROWS, Gaussian, corrected, leans, spre
 from .._likelihood.shape import Shape
 from .._likelihood.spread import PRICE, Spread
 from .._likelihood.warp import Warp
+from .aim import FEWEST_ROWS
 from .design import number
 from .problem import Search
 from .race import SLACK, STAGES, Estimate, heat, starts
@@ -26,9 +27,8 @@ OUTLYING = 3.0
 _GROSS = 8.0
 #: The most rounds in which discounting outliers uncovers more.
 _ROUNDS = 4
-#: Each fitted hyperparameter hides this many rows' variance: Akaike's two, and one each for the aim
-#: at their errors and for calibration.
-OPTIMISM = 4.0
+#: Each fitted hyperparameter hides this many rows' variance: Akaike's two, and one for calibration.
+OPTIMISM = 3.0
 #: Errors with under this share of the variance of y hold no outliers and no noise to speak of.
 _NEXT_TO_NOTHING = 1e-3
 #: The residuals cannot narrow a variance above this quantile, or this many times the median.
@@ -202,7 +202,8 @@ def optimism(leader: Estimate, rows: Rows) -> float:
     curvature = np.asarray(hyperprior(leader.candidate.theta, curved=True).information)
     prior_share = np.trace(np.linalg.solve(H, curvature))
     size = rows.size + rows.repeats.sum()
-    return float(np.sqrt(1.0 + OPTIMISM * np.clip(len(H) - prior_share, 0.0, size) / size))
+    hidden = OPTIMISM + (rows.size >= FEWEST_ROWS)  # the aim at their errors hides one more
+    return float(np.sqrt(1.0 + hidden * np.clip(len(H) - prior_share, 0.0, size) / size))
 
 
 def calibrated(training: Training, found: Residuals, leader: Estimate) -> Gaussian:
