@@ -10,7 +10,8 @@ import numpy as np
 
 from .._execution.backend import Array, HostArray
 from .._execution.chunks import spans
-from .fading import extra_noise
+from .conditional import Observed
+from .fading import Sets, extra_noise
 from .sharing import GROUP_CHUNKS, WORTH_SHARING, OwnSets, Residual, Round, positions, union
 
 #: In entries of D: the fixed cost of a patch, and that of a query's products with one of its rows.
@@ -42,22 +43,35 @@ class OwnMoments:
 
     def fill(self, group: Round) -> None:
         """Compute the moments of one group."""
-        backend = self.backend
-        X = self.prior.covariance.pack(backend.asarray(self.X[group.queries]))
+        X = self.prior.covariance.pack(self.backend.asarray(self.X[group.queries]))
         v = self.prior.whiten(self.prior.cross(X)[0])
-        parts = []
+        self._fill(group, X, v, self.prior.covariance.variance(X)[0])
+
+    def fill_one(self, sets: Sets) -> None:
+        """Compute the moments of a lone query. It is projected with its rows, in the same calls."""
+        source, (members,), first = self.sets.projections, sets.members, np.arange(1)
+        if kept := source.kept or source.keep(len(members), self.sets.workers):
+            return self.fill(Round(first, sets, kept, sets.members, None))
+        rows = source.rows.take(np.append(members, members[0]))
+        rows.X[-1] = self.X[0]
+        both = Observed.build(self.posterior, rows)
+        group = Round(first, sets, both, np.arange(len(members))[None], None)
+        self._fill(group, both.X[-1:], both.V[-1:], both.variance[-1:])
+
+    def _fill(self, group: Round, X: Array, v: Array, own: Array) -> None:
+        """Given the queries as the kernel reads them, their projections and prior variances."""
+        backend, parts = self.backend, []
         for span, used in self._plan(group, slice(0, len(X)))[1]:
             if used is not None:
                 parts.append(self._patch(group.take(span), used, X[span], v[span]))
                 continue
             for stack in spans(span.stop - span.start, self.sets.stack_size):
-                own = slice(span.start + stack.start, span.start + stack.stop)
-                parts.append(self._apart(group.take(own), X[own], v[own]))
+                some = slice(span.start + stack.start, span.start + stack.stop)
+                parts.append(self._apart(group.take(some), X[some], v[some]))
         joined = map(backend.xp.concat, zip(*parts, strict=True))
         sums = _Sums._make(joined) if len(parts) > 1 else parts[0]
         self.mean[group.queries] = backend.to_host(v @ self.posterior.m + sums.mean)
         if self.with_variance:
-            own = self.prior.covariance.variance(X)[0]
             left = own - backend.dot(v, v) - sums.explained
             variance = backend.xp.clip(left, 0.0, None) + self.posterior.spread(v - sums.Vw)
             if self.with_noise:

@@ -208,7 +208,10 @@ class NeighborRule(Rule):
             source = self._rounded if len(X) * self.n_neighbors**2 > _MUCH_WORK else self._packed
         sets = OwnSets(source, self.n_neighbors, workers)
         out = OwnMoments(sets, X, with_variance, include_noise)
-        list(sets.map_groups(out.fill, *self._ordered(X)))
+        if len(X) == 1:
+            out.fill_one(self._sets(self.embed(X)))
+        else:
+            list(sets.map_groups(out.fill, *self._ordered(X)))
         return out.mean, out.variance
 
     def map_own[Result](
