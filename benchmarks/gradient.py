@@ -32,8 +32,8 @@ def _record(found: tuple, seconds: float) -> Record:
     return {"seconds": seconds, "check": [np.ravel(loss).item(), float(np.linalg.norm(Z_bar))]}
 
 
-def measure_ours(model: str, size: list[int], seconds: float) -> Record:
-    """Time the function that a callable optimizer is given."""
+def measure_ours(model: str, size: list[int], seconds: float, float64: bool) -> Record:
+    """Time the function that a callable optimizer is given. A tiny tolerance rules out float32."""
     case, record = Case.of_size(*size), {}
 
     def optimizer(f, x0, bounds):
@@ -41,7 +41,13 @@ def measure_ours(model: str, size: list[int], seconds: float) -> Record:
         record.update(_record((loss, gradient[-case.Z.size :]), each))
         return x0, loss
 
-    fit_ours(case, model, optimizer=optimizer, optimize_inducing=True)
+    fit_ours(
+        case,
+        model,
+        optimizer=optimizer,
+        optimize_inducing=True,
+        **({"tol": 1e-14} if float64 else {}),
+    )
     return record
 
 
@@ -61,7 +67,7 @@ def compare(args, rate: float) -> Iterator[Record]:
     for n, m, d in sizes:
         for model in args.models:
             label = {"N": n, "M": m, "columns": d, "model": model}
-            ours = isolated(measure_ours, model, (n, m, d), fill)
+            ours = isolated(measure_ours, model, (n, m, d), fill, args.float64)
             check = ours.pop("check")
             share = flops(model, n, m) / ours["seconds"] / 1e9 / rate
             yield {**label, "library": "ours", **ours, "gemm_share": share}
@@ -79,9 +85,10 @@ def main() -> None:
     parser.add_argument("--sizes", nargs="+", default=list(SIZES), choices=SIZES)
     models = ["vfe", "fitc", "blocks"]
     parser.add_argument("--models", nargs="+", default=models, choices=[*models, "pep"])
+    parser.add_argument("--float64", action="store_true", help="keep ours from using float32")
     args = parser.parse_args()
     rate = isolated(gemm_rate, 200 if args.tiny else 1536)["gflops"]
-    title = f"One evaluation in float64. A matrix product reaches {rate:.0f} GFLOP/s."
+    title = f"One evaluation. A matrix product in float64 reaches {rate:.0f} GFLOP/s."
     report(title, compare(args, rate))
 
 

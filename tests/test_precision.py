@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from sklearn.gaussian_process.kernels import WhiteKernel
+from sklearn.gaussian_process.kernels import RBF, WhiteKernel
 
 from sparse_gp_sklearn import SparseGPClassifier, SparseGPRegressor
 from sparse_gp_sklearn._covariance import compile_kernel
@@ -12,7 +12,7 @@ from sparse_gp_sklearn._execution.numpy_backend import NUMPY
 from sparse_gp_sklearn._prediction import rules
 from sparse_gp_sklearn._search import fit
 
-from .support import raw_table
+from .support import raw_table, surface
 from .test_table_kernel import TABLES, compiled, draw, kernel_of, tables
 
 
@@ -102,6 +102,29 @@ def test_the_search_finds_the_same_model_in_either_precision(monkeypatch, classi
     single = predictions()
     monkeypatch.setattr(fit, "ROUNDING", 0.0)
     assert 0 < np.abs(single - predictions()).max() < 0.01
+
+
+@pytest.mark.parametrize(("length", "rounds"), [(0.5, True), (20.0, False)])
+@pytest.mark.parametrize(("power", "block_size"), [(1.0, 1), (0.5, 1), (1.0, 50)])
+def test_gradients_are_rounded_only_where_the_pseudo_points_allow(
+    length, rounds, power, block_size
+):
+    X, y = surface(1100)
+    found = []
+
+    def optimizer(objective, x, bounds):
+        found.append(objective(x))
+        return x, found[-1][0]
+
+    settings = {"power": power, "block_size": block_size, "optimize_inducing": True}
+    kernel = 1.0 * RBF([length] * 2) + WhiteKernel(0.1)
+    model = SparseGPRegressor(kernel, selector=X[:20], optimizer=optimizer, random_state=0)
+    for tol in (1e-4, 1e-14):
+        model.set_params(tol=tol, **settings).fit(X, y)
+    (value, gradient), (exact_value, exact) = found
+    assert value == exact_value
+    assert np.any(gradient != exact) == rounds
+    assert np.linalg.norm(gradient - exact) < 1e-5 * np.linalg.norm(exact)
 
 
 @pytest.mark.parametrize(("noise", "rounds"), [(0.3, True), (1e-4, False)])

@@ -187,7 +187,7 @@ class NumpyBackend(Backend):
         order, negative = np.argsort(weights >= 0, kind="stable"), np.count_nonzero(weights < 0)
         rows = _flat(V).take(order, axis=0, out=_flat(rows), mode="clip")
         rows *= np.sqrt(np.abs(weights[order, None]))
-        gram = _add_gram(self.zeros(m, m), rows[:negative], -1.0)
+        gram = _add_gram(np.zeros((m, m), V.dtype), rows[:negative], -1.0)
         return out, _add_gram(gram, rows[negative:], 1.0)
 
 

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .._covariance.table import EPSILON
 from .._execution.backend import Array, Backend, HostArray
 from .._execution.chunks import Chunk, Chunked, Rows
 from .posterior import Posterior, Sums
@@ -62,7 +63,7 @@ class Shared(NamedTuple):
 
     ``V_bar = β mᵀ + Λ⁻¹ V B − 2 Kbb_bar V`` with ``B = −A⁻¹``, once for each target. When blocks
     are ignored the last term is a multiple of ``Λ⁻¹ V``. Then B takes in both it and ``Luu⁻¹``,
-    and a single product gives Kfu_bar.
+    and a single product gives Kfu_bar. The products with V take the precision of B.
     """
 
     m: Array
@@ -100,7 +101,7 @@ class Blocks:
         self.backend = prior.backend
         white, self.noise_pullback = prior.covariance.noise(rows.X)
         error = 0.0
-        if prior.rounding:
+        if prior.rounding and not len(prior.Z):
             error = prior.rounding / float(
                 (rows.weight / floored(white + rows.noise, white)).mean()
             )
@@ -168,7 +169,7 @@ class Blocks:
         backend, n_targets = self.backend, beta.shape[-1]
         V, D, variance, Kfu, *_ = self.projection
         Lambda_bar = backend.add_product(Lambda_inv * (-0.5 * n_targets), beta, beta.mT, 0.5)
-        P = backend.matmul(Lambda_inv, V)
+        P = backend.matmul(backend.like(shared.B, Lambda_inv), backend.like(shared.B, V))
         G = backend.matmul(P, shared.B)
         if not self.approximation.ignores_blocks:
             return backend.add_product(Lambda_bar, G, P.mT, -0.5), G
@@ -185,8 +186,10 @@ class Blocks:
         if self.approximation.ignores_blocks or not len(shared.m):
             return backend.add_product(G, beta, shared.mean_weights), 0.0
         V_bar = backend.add_product(G, beta, shared.m.mT)
-        V_bar, local = backend.add_and_gram(V_bar, -2.0 * Kbb_bar, self.projection.V)
-        return backend.times_lower(V_bar, self.prior.Luu_inv), local
+        C, V = backend.like(G, -2.0 * Kbb_bar), backend.like(G, self.projection.V)
+        V_bar, local = backend.add_and_gram(V_bar, C, V)
+        Kfu_bar = backend.times_lower(V_bar, backend.like(G, self.prior.Luu_inv))
+        return backend.double(Kfu_bar), backend.double(local)
 
     def derivatives(self, shared: Shared, beta: Array) -> Derivatives:
         """The second pass."""
@@ -283,6 +286,15 @@ def evaluate(prior: Prior, approximation: Approximation, data: Chunked) -> Evalu
     )
 
 
+def _gradient_error(posterior: Posterior) -> float:
+    """A generous bound, in nats, on what float32 in the second pass does to the gradient."""
+    prior, backend = posterior.prior, posterior.prior.backend
+    if not len(prior.Z):
+        return math.inf
+    magnification = abs(prior.Luu_inv).max() / prior.Luu_inv[0, 0]
+    return EPSILON * float(magnification * backend.diagonal(posterior.sums.precision).sum())
+
+
 def differentiate(
     posterior: Posterior, approximation: Approximation, second_pass: Callable[[Shared], Derivatives]
 ) -> Evaluated:
@@ -299,6 +311,8 @@ def differentiate(
         V_bar_V += weight * sums.precision
         backend.diagonal(B)[...] += weight
         B = backend.times_lower(B, prior.Luu_inv)
+    elif prior.rounding and _gradient_error(posterior) < prior.rounding:
+        B = backend.single(B)
 
     gradient, local = second_pass(Shared(m, B, m.mT @ prior.Luu_inv))
     V_bar_V += local

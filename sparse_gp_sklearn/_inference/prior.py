@@ -58,7 +58,8 @@ class Prior:
     Luu_inv: Array
     #: Whether gradients include the pseudo-points.
     moves: bool = False
-    #: With no pseudo-points: the share of the noise that the rounding of K may reach.
+    #: What float32 may cost. With no pseudo-points it is a share of the noise, for K. With some it
+    #: is in nats, for the gradient alone.
     rounding: float = 0.0
 
     @classmethod
@@ -72,7 +73,7 @@ class Prior:
         Kuu, _ = covariance.cross(Z, Z)
         scale = abs(backend.diagonal(Kuu)).mean() + _TINY
         Luu = backend.shifted_cholesky(Kuu, JITTER * scale, scale)
-        return cls(covariance, Z, backend.invert_lower(Luu), moves)
+        return cls(covariance, Z, backend.invert_lower(Luu), moves, rounding)
 
     @property
     def backend(self) -> Backend:

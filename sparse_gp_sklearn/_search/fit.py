@@ -29,7 +29,8 @@ from .settings import Plan, Settings, check_block_size
 from .starts import Scales
 
 #: On many rows, the race may round the default kernel by this multiple of the tolerance, as a share
-#: of the noise. Errors of either sign largely cancel.
+#: of the noise, and the model's own objective each row's gradient. Errors of either sign largely
+#: cancel.
 ROUNDING = 10.0
 
 
@@ -66,8 +67,9 @@ def fit_model(
         np.random.RandomState(seed),
         earlier.posterior.prior.covariance if earlier else None,
     )
-    rounding = ROUNDING * settings.tol * (settings.kernel is None and rows.size > STAGES[0])
-    search = Search(engine, scales, settings.max_iter, settings.tol, report, rng, rounding)
+    rounding = ROUNDING * settings.tol * (rows.size > STAGES[0])
+    of_kernel = rounding * (settings.kernel is None)
+    search = Search(engine, scales, settings.max_iter, settings.tol, report, rng, of_kernel)
     entrants = Entrants(settings, kinds, training, scales, seed, before)
     first, refined = entrants.first(), _is_refined(settings, plan)
 
@@ -81,7 +83,9 @@ def fit_model(
         finalists = list(map(Estimate, [entrants.warm(first) or first, *entrants.restarts(first)]))
 
     rows, reading = training.rows, training.reading
-    setup = Setup(settings, plan, engine, reading, rows, training.arrival, labels, seed, source)
+    setup = Setup(
+        settings, plan, engine, reading, rows, training.arrival, labels, seed, source, rounding
+    )
     best = finalists[0]
     kernel, covariance = best.candidate.kernel(), best.candidate.covariance
     layout = setup.partition(kernel, covariance, setup.select(kernel, covariance))

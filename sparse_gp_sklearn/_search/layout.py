@@ -80,6 +80,8 @@ class Setup:
     seed: int
     #: If the rows are only a sample, its shards hold them all. Blocks are cut within each.
     source: Source | None = None
+    #: In nats a row: how far a gradient through pseudo-points may be rounded.
+    rounding: float = 0.0
 
     def _parts(self, kernel: Kernel, covariance: Covariance) -> Parts:
         return Parts(self.rows.X, self.arrival, kernel, covariance, self.seed)
@@ -168,4 +170,5 @@ class Setup:
             candidate.hyperprior,
             self.reading.sites,
             tolerance,
+            self.rounding * size * bool(len(Z)),
         )
