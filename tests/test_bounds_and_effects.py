@@ -16,6 +16,11 @@ from .engine_support import shrink_limits
 CAP = 0.5
 
 
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
 def capped(n, seed=0):
     rng = np.random.default_rng(seed)
     x = rng.uniform(-2, 2, n)
@@ -148,3 +153,32 @@ def test_new_levels_are_covered_where_the_means_of_known_ones_are_features():
         low, high = predict_interval(model, X[1000:], coverage=0.9)
         covered.append((low <= y[1000:]) & (y[1000:] <= high))
     assert 0.8 < np.mean(covered) < 0.96
+
+
+def coverage(X, y, n, chosen):
+    """That of the 90% intervals at the chosen rows, after a fit to the first n."""
+    model, chosen = SparseGPRegressor(random_state=0).fit(X[:n], y[:n]), chosen[n:]
+    low, high = predict_interval(model, X[n:][chosen], coverage=0.9)
+    return np.mean((low <= y[n:][chosen]) & (y[n:][chosen] <= high))
+
+
+def test_a_gap_is_covered_in_a_column_that_had_only_three(rng):
+    X = rng.uniform(-2, 2, (1000, 2))
+    y = np.sin(2 * X[:, 0]) + X[:, 1] + rng.normal(0, 0.2, 1000)
+    X[497:, 0] = np.nan
+    assert 0.85 < coverage(X, y, 500, np.isnan(X[:, 0])) < 0.99
+
+
+def test_the_noisy_levels_of_a_large_category_are_covered(rng):
+    kind, x = rng.integers(20, size=5000), rng.uniform(-2, 2, 5000)
+    y = np.sin(2 * x) + rng.normal(0, np.where(kind < 2, 1.2, 0.3))
+    X = pd.DataFrame({"x": x, "kind": pd.Categorical(kind)})
+    assert 0.82 < coverage(X, y, 1500, kind < 2) < 0.96
+
+
+def test_a_new_level_is_not_widened_for_what_other_columns_tell(rng):
+    size = rng.normal(size=60)[kind := np.r_[rng.integers(40, size=1000), 40:60]]
+    X = pd.DataFrame({"size": size + rng.normal(0, 0.2, 1020), "kind": [f"k{k}" for k in kind]})
+    y = X["size"] + rng.normal(0, 0.1, 1020)
+    model = SparseGPRegressor(random_state=0).fit(X[:1000], y[:1000])
+    assert np.median(model.predict(X[1000:], return_std=True)[1]) < 0.2

@@ -144,3 +144,16 @@ def test_only_the_gpu_that_a_model_was_fitted_on_may_be_missing():
 def test_an_unknown_device_is_refused(name):
     with pytest.raises(ValueError, match="device must be None, 'cpu', 'cuda'"):
         SparseGPRegressor(device=name).fit(X, y)
+
+
+def test_a_cards_chunks_follow_its_free_memory(monkeypatch):
+    free = [40 * 2**30]
+    answers = {"is_available": True, "device_count": 1, "memory_allocated": 2**30}
+    for name, answer in (answers | {"memory_reserved": 2 * 2**30}).items():
+        monkeypatch.setattr(torch.cuda, name, lambda *_, answer=answer: answer)
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda device: (free[0], 80 * 2**30))
+    roomy = backend_for("cuda:0").chunk_elements
+    free[0] = 2**30
+    tight = backend_for("cuda:0")
+    assert tight.chunk_elements == roomy // 16
+    assert 0 < tight.keep_bytes < 2**30

@@ -1,5 +1,6 @@
 """The PyTorch backend: float64 on one device, in batches large enough to fill it."""
 
+import math
 from functools import cache
 from typing import Any
 
@@ -9,12 +10,18 @@ from array_api_compat import torch as namespace
 
 from .backend import Array, Backend, HostArray, backend_of
 
-#: A chunk's matrix takes 1/400 of a GPU's memory, so the 80 that neighbours share take a fifth.
+#: A chunk's matrix takes 1/400 of the free memory, so the 80 that neighbours share take a fifth.
 _BYTES_FOR_EACH_ELEMENT = 3200
-#: The share of a GPU's memory that the first pass may keep for the second.
+#: The share of it that the first pass may keep for the second.
 _KEPT_SHARE = 0.3
 #: Main memory is budgeted like a small GPU: larger chunks only fall out of the cache.
 _CPU_BYTES = 2**31
+
+
+def _free_bytes(device: torch.device) -> int:
+    """With what PyTorch holds idle. It is rounded down, so that chunks seldom change with it."""
+    idle = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+    return int(2 ** math.floor(math.log2(torch.cuda.mem_get_info(device)[0] + idle)))
 
 
 class TorchBackend(Backend):
@@ -25,8 +32,11 @@ class TorchBackend(Backend):
 
     def __init__(self, device: torch.device) -> None:
         self.device = device
-        on_gpu = device.type == "cuda"
-        memory = torch.cuda.get_device_properties(device).total_memory if on_gpu else _CPU_BYTES
+        self.budget()
+
+    def budget(self) -> None:
+        """Size the chunks for the memory that is free now."""
+        memory = _free_bytes(self.device) if self.device.type == "cuda" else _CPU_BYTES
         self.chunk_elements = memory // _BYTES_FOR_EACH_ELEMENT
         self.keep_bytes = int(_KEPT_SHARE * memory)
 
@@ -118,4 +128,6 @@ def torch_backend(name: str) -> TorchBackend | None:
         return _backend(torch.device(kind))
     if not torch.cuda.is_available() or int(index or 0) >= torch.cuda.device_count():
         return None
-    return _backend(torch.device(kind, int(index) if index else torch.cuda.current_device()))
+    backend = _backend(torch.device(kind, int(index) if index else torch.cuda.current_device()))
+    backend.budget()
+    return backend

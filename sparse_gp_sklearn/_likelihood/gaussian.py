@@ -1,7 +1,7 @@
 """Gaussian noise, and what the default likelihood learns on top of it."""
 
 from dataclasses import dataclass, field, fields, replace
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -46,6 +46,15 @@ def _limits(y: HostArray) -> tuple[float, float]:
     return -np.inf, np.inf
 
 
+class Blank(NamedTuple):
+    """The latent variance of a row with this code in this column is scaled, then added to."""
+
+    column: int
+    code: float
+    factor: float
+    extra: float
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Gaussian:
     """Gaussian noise. ``Gaussian()`` is ``likelihood="gaussian"``.
@@ -88,6 +97,7 @@ class Gaussian:
     inflation: float = 1.0
     most_variance: float = np.inf
     shape: Shape | None = None
+    blanks: tuple[Blank, ...] = ()
 
     def started(self, y: HostArray, weight: HostArray) -> Gaussian:
         """A copy that has measured these targets."""
@@ -175,15 +185,18 @@ class Gaussian:
     ) -> Normal:
         """The distribution of a new y, from the latent moments and the kernel's noise."""
         effects = Effects.at(self.effects, X)
-        mean = mean + effects.mean[:, None]
+        mean, unknown = mean + effects.mean[:, None], effects.variance
+        for column, code, scaling, extra in self.blanks:
+            blank = X[:, column] == code
+            variance, unknown = np.where(blank, scaling, 1.0) * variance, unknown + extra * blank
         total = variance + noise * self.noise_factor(X)
         factor = self.inflation + np.zeros(len(X))
         if self.spread is not None:
             factor *= self.spread(spread_inputs(X, mean, total))
         scaled = corrected(total, factor, self.most_variance)
-        # The widths were learned on training rows, whose effects are as well known as usual.
-        whole = scaled + effects.variance
-        share = ((scaled * variance / total + effects.variance) / whole)[:, None]
+        # The widths were learned on training rows, of which as much is known as usual.
+        whole = scaled + unknown
+        share = ((scaled * variance / total + unknown) / whole)[:, None]
         scale = np.sqrt(whole)[:, None] + np.zeros(mean.shape)
         if not (self.warp or self.shape):
             normal, (low, high) = (
@@ -203,6 +216,7 @@ class Gaussian:
         for name in ("noise", "spread"):
             state[name] = state[name] and [getattr(state[name], f.name) for f in fields(Spread)]
         state["effects"] = [(tuple(effect.lattice), *effect[1:]) for effect in self.effects]
+        state["blanks"] = list(map(tuple, self.blanks))
         return state | {name: state[name] and tuple(state[name]) for name in ("warp", "shape")}
 
     def __getstate__(self) -> dict[str, Any]:
@@ -211,7 +225,7 @@ class Gaussian:
     def __setstate__(self, state: dict[str, Any]) -> None:
         parts: Any = {"warp": Warp, "noise": Spread, "spread": Spread, "shape": Shape}
         effects = tuple(Effect(Lattice(*lattice), *rest) for lattice, *rest in state["effects"])
-        state = state | {"effects": effects}
+        state = state | {"effects": effects, "blanks": tuple(map(Blank._make, state["blanks"]))}
         vars(self).update(state | {k: state[k] and kind(*state[k]) for k, kind in parts.items()})
 
     def __repr__(self) -> str:

@@ -121,7 +121,11 @@ class Functions(NamedTuple):
         model, affine = self.model, self.model.affine
         values = self.paths(X, engine).reshape(len(X), len(model.noise_variance), -1)
         values = values.transpose(2, 0, 1)
-        if affine and affine.inflation == 1 and not (affine.spread or affine.noise):
+        if (
+            affine
+            and affine.inflation == 1
+            and not (affine.spread or affine.noise or affine.blanks)
+        ):
             return affine.to_user(values)
         mean, variance = model.latent(X, engine)
         scores = (values - mean) / np.sqrt(np.where(variance > 0, variance, np.inf))[:, None]

@@ -13,6 +13,7 @@ from .._likelihood.shape import Shape
 from .._likelihood.spread import PRICE, Spread
 from .._likelihood.warp import Warp
 from .aim import FEWEST_ROWS
+from .blanks import measure_blanks
 from .design import number
 from .problem import Search
 from .race import SLACK, STAGES, Estimate, heat, starts
@@ -243,4 +244,6 @@ def calibrated(training: Training, found: Residuals, leader: Estimate) -> Gaussi
     crossing = np.searchsorted(np.sort(z), reach).sum(axis=1) / len(z)
     bounded = np.array([crossing[0], len(z) - crossing[1]]) > CROSSINGS
     low, high = np.where(bounded, ends, [-np.inf, np.inf]).tolist()
-    return replace(likelihood, shape=shape, ends=(low, high))
+    usual = float(np.mean(found.variance)) + 1e-300
+    blanks = measure_blanks(leader.candidate.covariance, training.rows, usual)
+    return replace(likelihood, shape=shape, ends=(low, high), blanks=blanks)
