@@ -8,6 +8,7 @@ import numpy as np
 
 from .._data.training import Training
 from .aim import aimed
+from .design import PIECES
 from .entrants import Entrants
 from .problem import Problem, Search
 from .race import STAGES, Estimate, finer, heat, starts
@@ -21,6 +22,8 @@ _SITE_ERROR = 0.3
 LEAST_NOISE = 0.03
 #: The noise has moved into the kernel if its share of the squared errors falls by this much.
 MOVED = 0.25
+#: A piece whose length scale spans fewer rows than this may put a spike at each.
+_SPIKE_ROWS = 10
 
 
 def _as_it_is(candidate: Candidate) -> Candidate:
@@ -69,11 +72,13 @@ class Stage:
     def _took_noise(self, after: Estimate, before: Estimate) -> bool:
         """Whether a kernel with pieces calls much of the errors signal that were noise before."""
         table, noise = after.candidate.covariance.table, self.entrants.noise
+        size = self.training.rows.size
+        if not (after.candidate.hyperprior and table and size > STAGES[0]):
+            return False
+        # An aim at errors moves noise into the kernel too, but with pieces that span many rows.
+        weights = table.weights(after.candidate.theta)[table.basis.is_piece]
         return bool(
-            after.candidate.hyperprior
-            and table
-            and table.basis.is_piece.any()
-            and self.training.rows.size > STAGES[0]
+            np.any(weights > self.aims * (size / (PIECES * _SPIKE_ROWS)) ** 2)
             and noise(after.candidate) < (1.0 - MOVED) * noise(before.candidate)
             and self._left_out(after).noise_share < self._left_out(before).noise_share - MOVED
         )
