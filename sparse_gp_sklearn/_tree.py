@@ -3,12 +3,15 @@
 import numpy as np
 
 from ._execution.backend import HostArray
+from ._execution.chunks import spans
 
 #: A node's widest direction is estimated from this many of its rows, in this many power steps.
 _SAMPLE = 256
 _POWER_STEPS = 4
 #: Keeps a cut off the axes, along which rows of a grid would tie.
 _TILT = 1e-3
+#: Coordinates gathered at once, so that no second copy of all the rows is held.
+_GATHERED = 2**19
 
 
 def _widest_directions(points: HostArray) -> HostArray:
@@ -39,12 +42,17 @@ def grow(X: HostArray, n_leaves: int) -> tuple[HostArray, HostArray, HostArray]:
         middle, nodes = (low + high) // 2, np.arange(len(low))
         start, size = edges[low, None], (edges[high] - edges[low])[:, None]
         count = min(_SAMPLE, size.min())
-        directions[middle] = _widest_directions(X[order[start + np.arange(count) * size // count]])
+        sample = order[start + np.arange(count) * size // count]
+        for span in spans(len(low), _GATHERED // (int(count) * d)):
+            directions[middle[span]] = _widest_directions(X[sample[span]])
 
         offsets = np.arange(size.max())
         real = offsets < size
         members = order[start + np.minimum(offsets, size - 1)]
-        heights = np.einsum("bnd,bd->bn", X.take(members, axis=0), directions[middle])
+        heights = np.empty(members.shape)
+        for span in spans(len(offsets), _GATHERED // (len(low) * d)):
+            points = X.take(members[:, span], axis=0)
+            heights[:, span] = np.einsum("bnd,bd->bn", points, directions[middle])
         heights[~real] = np.inf
         lower = edges[middle] - edges[low]
         ranks = np.argsort(heights, axis=1)

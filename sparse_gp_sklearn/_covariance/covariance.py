@@ -92,7 +92,10 @@ class Covariance:
         """Rows as points whose Euclidean distances are the ones that matter to the kernel."""
         if not (embedding := self._embedding):
             return np.asarray(X / self.metric())
-        return np.concatenate([embedding(X[span]) for span in spans(len(X), _EMBEDDED)])
+        out = np.empty((len(X), embedding.width))
+        for span in spans(len(X), _EMBEDDED):
+            out[span] = embedding(X[span])
+        return out
 
     @cached_property
     def _embedding(self) -> Embedding | None:

@@ -51,6 +51,11 @@ class Embedding(NamedTuple):
         scaling = sparse.csr_array((np.sqrt(own[kept]), (places, kept)), shape)
         return cls(basis, scaling, [(i, float(np.sqrt(of_codes[i]))) for i in counted])
 
+    @property
+    def width(self) -> int:
+        """The coordinates of a point."""
+        return int(self.scaling.shape[0]) + _SIGNS * len(self.codes)
+
     def __call__(self, X: HostArray) -> HostArray:
         """The points."""
         coordinates, _, codes, _ = self.basis.expand(X, only_distance=True)

@@ -127,6 +127,8 @@ def as_array(values: Any) -> HostArray:
 
 def as_table(X: Any) -> Any:
     """A DataFrame as it is, and anything else as a 2-D NumPy array. No cell is read."""
+    if type(X) is np.ndarray and X.dtype.kind == "f" and X.ndim == 2 and X.size:
+        return X
     if issparse(X):
         check_array(X, input_name="X")
     if is_polars_lazyframe(X):

@@ -129,9 +129,9 @@ class Schema:
         return columns
 
     def _checked(self, X: Any) -> Any:
-        table = X if type(X) is np.ndarray and X.dtype == np.float64 and X.size else as_table(X)
+        table = as_table(X)
         if table.shape[1:] != (len(self.kinds),):
-            width = as_table(table).shape[1]
+            width = table.shape[1]
             raise ValueError(f"X has {width} columns. Give the {len(self.kinds)} seen in fit.")
         return table
 
