@@ -58,7 +58,7 @@ def _standardised(z: HostArray, found: Residuals) -> HostArray:
     Small residuals elsewhere say nothing of a row that the model knows far less about.
     """
     low, middle, high = np.quantile(z, [0.16, 0.5, 0.84])
-    total = found.variance + found.noise * found.factor
+    total = found.total
     unknown = np.maximum(found.variance - _UNUSUAL * np.median(total), 0.0) / total
     return np.asarray((z - middle) / np.hypot(0.5 * (high - low) + 1e-300, np.sqrt(unknown)))
 
@@ -132,8 +132,7 @@ def _needed(found: Residuals) -> float:
 
     Where they are mostly the latent function's, they say little of a model that sees all rows.
     """
-    noise = found.noise * found.factor
-    return float(min(NEEDED / np.mean(noise / (found.variance + noise)), _MOST_NEEDED))
+    return float(min(NEEDED / np.mean(found.noise * found.factor / found.total), _MOST_NEEDED))
 
 
 def _predicts_better(new: Residuals, old: Residuals, outliers: bool) -> bool:

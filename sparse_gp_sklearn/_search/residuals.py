@@ -96,15 +96,19 @@ class Residuals(NamedTuple):
         return np.asarray(np.mean(self.z**2, axis=0))
 
     @property
+    def total(self) -> HostArray:
+        """The predictive variance."""
+        return np.asarray(self.variance + self.noise * self.factor)
+
+    @property
     def noise_share(self) -> float:
         """The share of the predictive variance that is noise."""
-        noise = self.noise * self.factor
-        return float(np.mean(noise) / np.mean(self.variance + noise))
+        return float(np.mean(self.noise * self.factor) / np.mean(self.total))
 
     @property
     def z(self) -> HostArray:
         """The standardised errors."""
-        return np.asarray(self.error / np.sqrt(self.variance + self.noise * self.factor)[:, None])
+        return np.asarray(self.error / np.sqrt(self.total)[:, None])
 
     def counted(self, most: int) -> Residuals:
         """At most this many, each as often as its count says."""
