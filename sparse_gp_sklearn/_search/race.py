@@ -30,8 +30,12 @@ BLOCK_SIZE = 192
 #: The rows in each stage. The last has larger blocks where it has fewer rows, at the same cost.
 STAGES = (1024, 3072, 8192)
 LAST_BLOCK_SIZE = 240
+#: More rows than this make two blocks at least, which is half the work, and on two threads.
+_ONE_BLOCK = 512
 #: A stage that another follows stops at this multiple of the tolerance.
 SLACK = 10.0
+#: The default kernel's last step goes unchecked if it promises under this many times that gain.
+UNSEEN = 4.0
 #: In nats: a later entrant must lead by this much, or the earlier and simpler one stays.
 CLEAR_GAIN = 3.0
 #: Two searches that end within this many nats found the same thing.
@@ -71,6 +75,8 @@ def stages(n_rows: int, refined: bool) -> list[tuple[int, int]]:
     """The rows and the block size of each stage. One that is ``refined`` needs no large blocks."""
     last = min(n_rows, STAGES[-1])
     block_size = BLOCK_SIZE if refined else int(LAST_BLOCK_SIZE * np.sqrt(STAGES[-1] / last))
+    if last > _ONE_BLOCK:
+        block_size = min(block_size, -(-last // 2))
     early = sorted({min(size, n_rows) for size in STAGES[:-1]})
     return [*((size, BLOCK_SIZE) for size in early), (last, block_size)]
 
@@ -135,6 +141,8 @@ def climb(
 ) -> Estimate:
     """Take Newton steps, or quasi-Newton ones among very many hyperparameters."""
     stopping = search.stopping(stage, problem.size, slack, rival)
+    if start.candidate.hyperprior:
+        stopping = replace(stopping, unseen=UNSEEN * stopping.gain)
     theta, bounds = start.candidate.theta, inner_bounds(start.candidate.covariance)
     if len(theta) > MOST_CURVED:
         outcome = lbfgs(problem, theta, bounds, stopping, np.ones(len(theta)), problem.size)
