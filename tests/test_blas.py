@@ -24,7 +24,6 @@ def cases(batch):
         (["trmm", b"L", b"U", b"N", b"N", N, K, 1.0, L, N, A.mT.copy(), N], A.mT @ L, whole),
         (["potrf", b"U", N, S.copy(), N, INFO], L, np.tril),
         (["lauum", b"U", N, L.copy(), N, INFO], L.mT @ L, np.tril),
-        (["trtri", b"U", b"N", N, L.copy(), N, INFO], np.linalg.inv(L), np.tril),
     ]
 
 

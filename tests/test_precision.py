@@ -41,7 +41,9 @@ def test_packed_rows_give_the_same_values_and_slopes(columns, error, dtype, tole
     assert_allclose(found, K, atol=tolerance)
     for width in (1, 30):
         K_bar = np.random.default_rng(0).normal(size=(2, 30, width))
-        assert_allclose(other(K_bar), pullback(K_bar), atol=10 * tolerance)
+        expected = pullback(K_bar) if width == 1 else pullback(K_bar).sum(1, keepdims=True)
+        assert other(K_bar).shape == expected.shape
+        assert_allclose(other(K_bar), expected, atol=10 * tolerance)
     assert_allclose(packing.variance(packing.pack(X))[0], covariance.variance(X)[0])
 
 

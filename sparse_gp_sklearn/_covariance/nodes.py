@@ -3,7 +3,8 @@
 A node returns its values and a pullback. For ``K = k(X, Z)`` of shape (..., n, m), the pullback
 maps a cotangent ``K_bar`` to an array (..., m, width). Row j holds the derivatives of
 ``Σ_i K_bar[i, j] K[i, j]``: first in the log hyperparameters, then, if asked for, in ``Z[j]``.
-For a diagonal, of shape (..., n), the pullback has one row for each entry.
+For a diagonal, of shape (..., n), the pullback has one row for each entry. With packed rows, a
+cotangent of K's whole shape gets only the sum of the rows, as (..., 1, width).
 
 Values and cotangents need only broadcast to their shapes, and neither is changed in place.
 """
@@ -36,18 +37,26 @@ class Arguments(NamedTuple):
     #: The rounding error that the values may have. A table kernel then tries float32.
     error: float = 0.0
 
-    def blank(self) -> Array:
-        """A pullback's result, filled with zeros."""
-        points = self.X if self.Z is None else self.Z
-        width = len(self.theta) + self.inputs * points.shape[-1]
-        return self.backend.zeros(*points.shape[:-1], width)
+    def pools(self, K_bar: Array) -> bool:
+        """Whether the pullback of this cotangent sums its rows, which halves its work."""
+        n = self.X.shape[-2]
+        whole = self.Z is self.X and tuple(K_bar.shape[-2:]) == (n, n)
+        return self.packed and whole and not self.inputs
 
-    def contract(self, K_bar: Array, K: Array) -> Array:
+    def blank(self, pooled: bool = False) -> Array:
+        """A pullback's result, filled with zeros."""
+        *batch, m, d = (self.X if self.Z is None else self.Z).shape
+        return self.backend.zeros(*batch, 1 if pooled else m, len(self.theta) + self.inputs * d)
+
+    def contract(self, K_bar: Array, K: Array, pooled: bool = False) -> Array:
         """``Σ_i K_bar[i, j] K[i, j]``, or the plain product on a diagonal."""
         if self.Z is None:
             return K_bar * K
         shape = (*self.X.shape[:-1], self.Z.shape[-2])
         xp = self.backend.xp
+        if pooled:
+            flat = (*shape[:-2], 1, -1)
+            return self.backend.dot(K_bar.reshape(flat), K.reshape(flat))
         if tuple(K.shape) == shape and tuple(K_bar.shape) == (*shape[:-1], 1):
             return self.backend.matmul(K.mT, K_bar)[..., 0]
         both = (A if tuple(A.shape) == shape else xp.broadcast_to(A, shape) for A in (K_bar, K))
@@ -132,7 +141,7 @@ class Scaled(Node):
         def pullback(K_bar: Array) -> Array:
             out = inner(K_bar)
             if self.amplitude.slot is not None:
-                self.amplitude.accumulate(out, at.contract(K_bar, K)[..., None])
+                self.amplitude.accumulate(out, at.contract(K_bar, K, at.pools(K_bar))[..., None])
             out *= amplitude
             return out
 

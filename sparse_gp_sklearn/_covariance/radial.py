@@ -83,17 +83,26 @@ class Distances:
             flat[part] = backend.dot(difference, difference)
         self._coincident = near[flat[near] == 0]
 
-    def moments(self, G: Array) -> tuple[Array, Array]:
-        """``Σ_i G[i, j] (x_i − z_j)`` and ``Σ_i G[i, j] (x_i − z_j)²``, column by column."""
-        # Coincident points add nothing, but would not cancel exactly below.
+    def _apart(self, out: Array) -> Array:
+        """Weights without those of coincident points, which add nothing but would not cancel."""
         if self._z is self._x:
-            self._backend.diagonal(G)[...] = 0.0
-        flat, d = G.reshape(-1), self._x.shape[-1]
+            self._backend.diagonal(out)[...] = 0.0
+        flat = out.reshape(-1)
         if self._coincident is not None:
             flat[self._coincident] = 0.0
+        return flat.reshape(out.shape)
+
+    def total_squares(self, G: Array) -> Array:
+        """``Σ_ij G[i, j] (x_i − x_j)²`` for each column, as one row. It consumes G."""
+        backend, G = self._backend, self._apart(G)
+        backend.diagonal(G)[...] = -0.5 * (G.sum(-1) + G.sum(-2))
+        return -2.0 * backend.column_dots(G @ self._x, self._x)
+
+    def moments(self, G: Array) -> tuple[Array, Array]:
+        """``Σ_i G[i, j] (x_i − z_j)`` and ``Σ_i G[i, j] (x_i − z_j)²``, column by column."""
         # With the columns first, each step reads whole contiguous rows.
         powers, z = self._by_column
-        sums = powers @ flat.reshape(G.shape)
+        sums, d = powers @ self._apart(G), self._x.shape[-1]
         Gx, second, G1 = sums[..., :d, :], sums[..., d:-1, :], sums[..., -1:, :]
         first = -G1 * z
         first += Gx

@@ -110,10 +110,14 @@ class Table(Leaf):
         return moved[-1], moved[0]
 
     def _result(
-        self, at: Arguments, bars: list[tuple[Side, Array, Array]], rough_bar: Array = None
+        self,
+        at: Arguments,
+        bars: list[tuple[Side, Array, Array]],
+        rough_bar: Array = None,
+        pooled: bool = False,
     ) -> Array:
         """A pullback's result, from the derivatives in each feature's log weight and value."""
-        backend, source, out = at.backend, self.basis.source, at.blank()
+        backend, source, out = at.backend, self.basis.source, at.blank(pooled)
         share_bar = [backend.to_host(weight_bar) for _, weight_bar, _ in bars]
         terms = [side.terms for side, _, _ in bars]
         self.share.accumulate(out, backend.asarray(_summed(share_bar, terms, len(source))))
@@ -191,24 +195,30 @@ class Table(Leaf):
             return out
 
         def pullback(K_bar: Array) -> Array:
+            pooled = at.pools(K_bar)
             if K_bar.ndim < K.ndim or tuple(K_bar.shape[:-1]) != tuple(K.shape[:-1]):
                 K_bar = K_bar + backend.zeros(*K.shape)
             K_bar = backend.like(K, K_bar)
-            sums = xp.stack([at.contract(K_bar, part) for part in parts], axis=-1)
+            sums = xp.stack([at.contract(K_bar, part, pooled) for part in parts], axis=-1)
             profiles = sums[..., : len(PROFILES)] @ move(PROFILES.T)
             rough_bar = (profiles - (profiles @ move(mixture))[..., None]) * move(mixture)
             G, bars = K_bar * slope(), []
             if len(apart):
-                split = xp.stack([at.contract(G, part) for part in differs], axis=-1)
-                shared = K_bar.sum(-2)[..., None] - sums[..., len(PROFILES) :]
+                split = xp.stack([at.contract(G, part, pooled) for part in differs], axis=-1)
+                whole = K_bar.sum((-2, -1))[..., None] if pooled else K_bar.sum(-2)
+                shared = whole[..., None] - sums[..., len(PROFILES) :]
                 bars += [
                     (z_codes._replace(terms=self.basis.apart), split * move(-0.5 * apart), None)
                 ]
                 bars += [(z_codes, shared * move(matched), None)]
-            first, second = distances.moments(G)
-            bars.append((z, -0.5 * second, first * inverse if at.inputs else None))
-            through = (Fx.mT @ K_bar).mT
-            bars.append((z_effects, through * Fz, through * move(own) if at.inputs else None))
-            return self._result(at, bars, rough_bar[..., :-1])
+            if pooled:
+                bars.append((z, -0.5 * distances.total_squares(G), None))
+                bars.append((z_effects, backend.column_dots(K_bar @ Fz, Fx), None))
+            else:
+                first, second = distances.moments(G)
+                bars.append((z, -0.5 * second, first * inverse if at.inputs else None))
+                through = (Fx.mT @ K_bar).mT
+                bars.append((z_effects, through * Fz, through * move(own) if at.inputs else None))
+            return self._result(at, bars, rough_bar[..., :-1], pooled)
 
         return K, pullback

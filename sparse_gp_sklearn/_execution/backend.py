@@ -111,7 +111,7 @@ class Backend(ABC):
 
     @abstractmethod
     def gram(self, V: Array) -> Array:
-        """The symmetric ``Vᵀ V`` in float64, summed over the batch."""
+        """The symmetric ``Vᵀ V`` in float64, summed over the batch. It is never indefinite."""
 
     def add_and_gram(self, out: Array, C: Array, V: Array) -> tuple[Array, Array]:
         """``out + C V``, and the symmetric ``Vᵀ C V`` summed over the batch, for a full C."""
@@ -149,6 +149,10 @@ class Backend(ABC):
     @abstractmethod
     def dot(self, A: Array, B: Array) -> Array:
         """The inner products of matching rows."""
+
+    def column_dots(self, A: Array, B: Array) -> Array:
+        """The inner products of matching columns, as one row."""
+        return self.xp.einsum("...ij,...ij->...j", A, B)[..., None, :]
 
 
 @singledispatch

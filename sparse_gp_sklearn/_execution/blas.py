@@ -69,7 +69,6 @@ _MATRICES: dict[str, Callable[..., list[Any]]] = {
     ],
     "potrf": _square,
     "lauum": _square,
-    "trtri": lambda half, unit, *others: _square(half, *others),
 }
 
 

@@ -14,6 +14,10 @@ _SMALL = 24
 _FEW_ENTRIES = 4096
 #: Rows that :meth:`NumpyBackend.mirror` transposes at a time, so that they stay in cache.
 _STRIP = 64
+#: Triangles up to this size are inverted by one solve.
+_SOLVED = 100
+#: Outweighs the rounding of a sum of squares in float32.
+_SINGLE_RIDGE = 1e-5
 _ABOVE_DIAGONAL = ~np.tri(_STRIP, dtype=bool)
 
 
@@ -27,9 +31,10 @@ def _invert_small(L: Array) -> Array:
 
 def _invert_into(out: Array, L: Array) -> Array:
     """Fill the lower triangles of zeros by halves, since LAPACK takes three times as long."""
-    if (n := L.shape[-1]) <= _STRIP:
-        call("trtri", b"U", b"N", n, corner := np.array(L, order="C"), n, INFO)
-        np.copyto(out, corner, where=~_ABOVE_DIAGONAL[:n, :n])
+    if (n := L.shape[-1]) <= _SOLVED:
+        corner = np.broadcast_to(np.eye(n, dtype=L.dtype), L.shape).copy()
+        call("trsm", b"R", b"U", b"N", b"N", n, n, 1.0, np.ascontiguousarray(L), n, corner, n)
+        out[...] = corner
         return out
     top, bottom = slice(None, n // 2), slice(n // 2, None)
     right = L[..., bottom, top] @ _invert_into(out[..., top, top], L[..., top, top])
@@ -173,9 +178,10 @@ class NumpyBackend(Backend):
         return out
 
     def gram(self, V: Array) -> Array:
-        return _add_gram(
-            self.zeros(V.shape[-1], V.shape[-1]), _flat(V).astype(float, copy=False), 1.0
-        )
+        out = self.double(_add_gram(np.zeros((V.shape[-1],) * 2, V.dtype), _flat(V), 1.0))
+        if V.dtype == np.float32:
+            self.diagonal(out)[...] *= 1.0 + _SINGLE_RIDGE
+        return out
 
     def add_and_gram(self, out: Array, C: Array, V: Array) -> tuple[Array, Array]:
         if C.shape[-1] > 1:

@@ -31,10 +31,11 @@ class _ErrorBlocks(Blocks):
         left = backend.matmul(G, u) + 0.5 * beta
         return backend.add_product(backend.matmul(G, scaled), left, beta.mT), self.projection.V
 
-    def _curvature(self, U: Array) -> Array:
+    def _curvature(self, half: Array) -> Array:
         """Gauss–Newton, with the errors' slopes at a fixed g."""
-        slopes = self.backend.matmul(self._G, U) * (self._price**0.5 / self._g)
-        return super()._curvature(U) + self.backend.gram(slopes)
+        slopes = self.backend.solve_lower(self.L, half, transpose=True)
+        slopes *= self.backend.like(slopes, self._price**0.5 / self._g)
+        return super()._curvature(half) + self.backend.gram(slopes)
 
     def independent(self) -> Independent:
         found = super().independent()

@@ -226,21 +226,19 @@ class Blocks:
         backend, rows = self.backend, self.rows
         n_targets = beta.shape[-1]
         used = min(n_targets, _INFORMATION_TARGETS)
-        noise_slopes = self.noise_pullback(backend.xp.ones_like(self.S) * ~self.at_floor)
-        flat = noise_slopes.reshape(rows.size, -1)
-        out = backend.gram(flat[:0])
+        out, free = 0.0, ~self.at_floor
         if rows.scatter.any():
-            out += 0.5 * backend.gram(flat * (rows.scatter**0.5 / self.noise**1.5).reshape(-1, 1))
+            out = 0.5 * backend.gram(self.noise_pullback(free * rows.scatter**0.5 / self.noise**1.5))
         for target in range(used):
             column = beta[..., target : target + 1]
             U = self.projection.Kbb_pullback(column)
-            U += noise_slopes * (column / rows.weight[..., None])
-            out += self._curvature(U) * (n_targets / used)
+            U += self.noise_pullback(free * column[..., 0] / rows.weight)
+            out += self._curvature(backend.solve_lower(self.L, U)) * (n_targets / used)
         return out
 
-    def _curvature(self, U: Array) -> Array:
-        """One target's information, given ``∂Λ β``."""
-        return 0.5 * self.backend.gram(self.backend.solve_lower(self.L, U))
+    def _curvature(self, half: Array) -> Array:
+        """One target's information, given ``L⁻¹ ∂Λ β``."""
+        return 0.5 * self.backend.gram(half)
 
     def independent(self) -> Independent:
         """Both passes at once, with no pseudo-points."""
