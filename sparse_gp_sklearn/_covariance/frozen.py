@@ -5,6 +5,7 @@ matrix products and the profile. It has the precision of the rows that it is giv
 """
 
 from dataclasses import dataclass, fields, replace
+from functools import partial
 from typing import NoReturn
 
 import numpy as np
@@ -20,7 +21,8 @@ from .table import EPSILON, PROFILES, STRETCH, exponentials
 _FAR = 1e15
 
 
-def _no_pullback(K_bar: Array) -> NoReturn:
+def no_pullback(K_bar: Array) -> NoReturn:
+    """Stands in for a pullback."""
     raise TypeError("A frozen kernel has no derivatives.")
 
 
@@ -76,24 +78,32 @@ class Frozen(Covariance):
     def _height(self) -> float:
         return self.heights[0] + self.heights[2]
 
-    def _without_effects(self, X: Array, Z: Array, error: float) -> Array:
-        backend, a = backend_of(X), len(self.basis.sides[0])
-        x = X[..., :a]
-        distances = Distances(backend, x, x if Z is X else Z[..., :a])
-        if error and EPSILON * self._height * distances.typical() > error:
-            return self._without_effects(X := backend.double(X), X, 0.0)
-        K, bound, matches = distances.squared(), distances.bound(), []
-        for i, (apart, matched) in enumerate(self.codes, -len(self.codes)):
-            differs = backend.like(K, X[..., :, None, i] != Z[..., None, :, i])
-            K, bound = K + apart * differs, bound + apart
-            matches.append(matched * (1.0 - differs))
-        decayed, r = backend.empty(K, 2, *K.shape)
-        exponentials(K, bound, r, decayed, K)
-        K *= self.heights[2]
+    def _profile(self, s: Array, bound: float) -> Array:
+        """The function of the distance, in the memory of the stretched squares."""
+        decayed, r = backend_of(s).empty(s, 2, *s.shape)
+        exponentials(s, bound, r, decayed, s)
+        s *= self.heights[2]
         r *= self.heights[1]
         r += self.heights[0]
         r *= decayed
-        for part in (r, *matches):
+        s += r
+        return s
+
+    def _without_effects(self, X: Array, Z: Array | None, error: float = 0.0) -> Array:
+        """With no Z, only the lower triangles of X's own matrices."""
+        backend, a, lower = backend_of(X), len(self.basis.sides[0]), Z is None
+        x = X[..., :a]
+        distances = Distances(backend, x, x if Z is None else Z[..., :a])
+        if error and EPSILON * self._height * distances.typical() > error:
+            return self._without_effects(backend.double(X), None)
+        K, bound, matches = distances.squared(lower=lower), distances.bound(), []
+        for i, (apart, matched) in enumerate(self.codes, -len(self.codes)):
+            differs = backend.like(K, X[..., :, None, i] != (X if Z is None else Z)[..., None, :, i])
+            K, bound = K + apart * differs, bound + apart
+            matches.append(matched * (1.0 - differs))
+        profile = partial(self._profile, bound=bound)
+        K = backend.on_lower(profile, K) if lower else profile(K)
+        for part in matches:
             K += part
         return K
 
@@ -103,17 +113,17 @@ class Frozen(Covariance):
     def cross(self, X: Array, Z: Array, inputs: bool = False) -> Evaluation:
         backend = backend_of(X)
         if 0 in (shape := (*X.shape[:-1], Z.shape[-2])):
-            return backend.zeros(*shape), _no_pullback
+            return backend.zeros(*shape), no_pullback
         X, Z = backend.double(X), backend.double(Z)
-        K = self._without_effects(X, Z, 0.0)
-        return backend.add_product(K, self._effects(X), self._effects(Z).mT), _no_pullback
+        K = self._without_effects(X, Z)
+        return backend.add_product(K, self._effects(X), self._effects(Z).mT), no_pullback
 
     def variance(self, X: Array, inputs: bool = False) -> Evaluation:
         effects, matched = self._effects(X), sum(matched for _, matched in self.codes)
-        return backend_of(X).dot(effects, effects) + (self._height + matched), _no_pullback
+        return backend_of(X).dot(effects, effects) + (self._height + matched), no_pullback
 
     def noise(self, X: Array, inputs: bool = False) -> Evaluation:
-        return backend_of(X).zeros(*X.shape[:-1]) + self.noise_variance, _no_pullback
+        return backend_of(X).zeros(*X.shape[:-1]) + self.noise_variance, no_pullback
 
     def lower(self, X: Array, error: float = 0.0) -> Array:
-        return backend_of(X).add_outer(self._without_effects(X, X, error), self._effects(X))
+        return backend_of(X).add_outer(self._without_effects(X, None, error), self._effects(X))

@@ -60,9 +60,15 @@ class Distances:
         right[..., -2, :], right[..., -1, :] = factor, factor * zz[..., 0]
         return left @ right
 
-    def squared(self, most: float = math.inf) -> Array:
-        """The matrix, capped. It loses at most four digits, even within far clusters."""
-        r2 = self.expanded()
+    def squared(self, most: float = math.inf, lower: bool = False) -> Array:
+        """The matrix, capped. It loses at most four digits, even within far clusters.
+
+        ``lower`` asks for only that triangle, of one set's own distances.
+        """
+        if lower:
+            r2 = self._backend.add_outer(self._xx + self._xx.mT, self._x, -2.0)
+        else:
+            r2 = self.expanded()
         cancelled = r2 <= _CANCELLED * self._zz.mT
         if self._z is self._x:
             self._backend.diagonal(r2)[...], self._backend.diagonal(cancelled)[...] = 0.0, False

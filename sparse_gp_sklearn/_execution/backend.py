@@ -1,6 +1,7 @@
 """The contract between the maths and an array library."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from functools import singledispatch
 from typing import Any
 
@@ -76,6 +77,10 @@ class Backend(ABC):
     @abstractmethod
     def mirror(self, out: Array) -> Array:
         """The full symmetric matrix."""
+
+    def on_lower(self, function: Callable[[Array], Array], out: Array) -> Array:
+        """A function of each entry of a symmetric matrix. It may consume its argument."""
+        return function(out)
 
     @abstractmethod
     def cholesky(self, out: Array) -> Array:

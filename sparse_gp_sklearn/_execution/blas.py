@@ -40,6 +40,10 @@ def _square(_: bytes, n: int, A: Any, lda: int, info: object) -> list[Any]:
     return [_matrix(A, n, n, lda)]
 
 
+def _triangle(packed: Any, n: int) -> tuple[Any, ...]:
+    return _matrix(packed, size := n * (n + 1) // 2, 1, size)
+
+
 def _triangular(side: bytes, *arguments: Any) -> list[Any]:
     m, n, _, A, lda, B, ldb = arguments[3:]
     size = m if side == b"L" else n
@@ -69,6 +73,8 @@ _MATRICES: dict[str, Callable[..., list[Any]]] = {
     ],
     "potrf": _square,
     "lauum": _square,
+    "trttp": lambda half, n, A, lda, packed, info: [_matrix(A, n, n, lda), _triangle(packed, n)],
+    "tpttr": lambda half, n, packed, A, lda, info: [_triangle(packed, n), _matrix(A, n, n, lda)],
 }
 
 

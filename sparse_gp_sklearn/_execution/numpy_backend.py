@@ -1,6 +1,7 @@
 """The NumPy backend: in-place BLAS on large matrices, vectorised NumPy on stacks of small ones."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -97,6 +98,14 @@ class NumpyBackend(Backend):
             size = corner.shape[-1]
             np.copyto(corner, corner.mT, where=_ABOVE_DIAGONAL[:size, :size])
             out[..., start:stop, stop:] = out[..., stop:, start:stop].mT
+        return out
+
+    def on_lower(self, function: Callable[[Array], Array], out: Array) -> Array:
+        if (n := out.shape[-1]) <= _SMALL:
+            return function(out)
+        packed = np.empty((*out.shape[:-2], 1, n * (n + 1) // 2), out.dtype)
+        call("trttp", b"U", n, out, n, packed, INFO)
+        call("tpttr", b"U", n, function(packed), out, n, INFO)
         return out
 
     def cholesky(self, out: Array) -> Array:

@@ -86,6 +86,10 @@ class Prior:
             return self
         return replace(self, covariance=covariance, Z=covariance.pack(self.Z))
 
+    def named(self, rows: Rows, numbers: HostArray) -> Rows:
+        """The training rows with these numbers, as :meth:`project` reads them."""
+        return rows
+
     def cross(self, X: Array) -> tuple[Array, Pullback]:
         """Kfu at points of any batch shape, with the pullback of its flattened form."""
         Kfu, pullback = self.covariance.cross(X.reshape(-1, X.shape[-1]), self.Z, self.moves)

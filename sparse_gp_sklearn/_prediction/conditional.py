@@ -34,10 +34,15 @@ class Observed(NamedTuple):
         prior = posterior.prior
         rows = rows.on(prior.backend)
         rows = rows._replace(X=prior.covariance.pack(rows.X))
-        V = prior.whiten(prior.cross(rows.X)[0])
+        return cls.of(posterior, rows, prior.whiten(prior.cross(rows.X)[0]))
+
+    @classmethod
+    def of(cls, posterior: Posterior, rows: Rows, V: Array) -> Observed:
+        """From rows as the kernel reads them, and their V."""
+        prior = posterior.prior
         variance = prior.covariance.variance(rows.X)[0]
         S = prior.row_noise(rows, variance)
-        residual = rows.y - prior.backend.matmul(V, posterior.m)
+        residual = rows.y - prior.backend.dot(V[..., None, :], posterior.m.mT)
         return cls(rows.X, V, S, variance, variance - prior.backend.dot(V, V), residual)
 
     def take(self, index: Any) -> Observed:

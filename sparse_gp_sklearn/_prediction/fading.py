@@ -15,8 +15,9 @@ import numpy as np
 from .._execution.backend import Array, HostArray, backend_of
 from .._geometry import group_rows
 
-#: β: the band holds a seventh of the rows in two dimensions, and a quarter in very many.
-_BAND = 0.3
+#: β for sets up to this size: the band holds a seventh of the rows in two dimensions, and a quarter
+#: in very many. Larger sets need no wider a band, so β falls with the root of their size.
+_BAND, _FEW = 0.3, 32
 #: ε: gaps under this share of the distance count as ties, so the band never closes.
 _TIE = 1e-6
 #: A presence that leaves no trace in float64, and keeps E finite.
@@ -64,15 +65,20 @@ def thinned(points: HostArray, k: int) -> HostArray:
     return moved
 
 
-def _depth(squares: HostArray, edge: HostArray, mean: HostArray) -> tuple[HostArray, HostArray]:
-    """t and its denominator, given columns of the edge's and the mean squared distance."""
-    width = _BAND * np.maximum(edge - mean, 0.0) + _TIE * edge + _TINY
+def _band(k: int) -> float:
+    return float(_BAND * (_FEW / max(k, _FEW)) ** 0.5)
+
+
+def _depth(squares: HostArray, edge: HostArray, counted: HostArray) -> tuple[HostArray, HostArray]:
+    """t and its denominator, given a column of the edge's squared distance."""
+    gap = np.maximum(edge - counted.mean(axis=1, keepdims=True), 0.0)
+    width = _band(counted.shape[1]) * gap + _TIE * edge + _TINY
     return np.clip((edge - squares) / width, 0.0, 1.0), width
 
 
 def presence(squares: HostArray, edge: HostArray, counted: HostArray) -> HostArray:
     """φ for rows at these squared distances, in sets whose band follows from those ``counted``."""
-    t, _ = _depth(squares, edge[:, None], counted.mean(axis=1, keepdims=True))
+    t, _ = _depth(squares, edge[:, None], counted)
     return np.asarray(np.maximum(t * t * (3.0 - 2.0 * t), _ABSENT))
 
 
@@ -82,10 +88,10 @@ def presence_slopes(to_rows: HostArray, to_edge: HostArray, presence_bar: HostAr
     The steps from the query to its rows have shape (B, k, e), and that to its edge (B, 1, e).
     """
     squares, edge = np.vecdot(to_rows, to_rows), np.vecdot(to_edge, to_edge)
-    t, width = _depth(squares, edge, squares.mean(axis=1, keepdims=True))
+    t, width = _depth(squares, edge, squares)
     gap_bar = presence_bar * (6.0 * t * (1.0 - t) / width)[:, None]
     width_bar = -gap_bar @ t[..., None]
-    gap_bar += _BAND / t.shape[1] * width_bar
+    gap_bar += _band(t.shape[1]) / t.shape[1] * width_bar
     return np.asarray(2.0 * (gap_bar @ (to_rows - to_edge) - _TIE * width_bar * to_edge))
 
 

@@ -1,22 +1,22 @@
 """A rule's rows seen through the pseudo-points: as queries need them, or all and for good."""
 
 import threading
+from collections.abc import Callable
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from .._execution.backend import HostArray
-from .._execution.chunks import Rows, spans
+from .._execution.chunks import Rows
 from .._execution.threads import Workers
 from .._inference.posterior import Posterior
+from .._inference.projected import pieces
 from .conditional import Observed
 
 #: The numbers that all the living rules together may keep between calls: 256 MB.
 _KEPT_ELEMENTS = 2**25
 #: All rows are projected once queries have needed this share of them, counting repeats.
 _WORTH_KEEPING = 0.5
-#: Chunks in a piece of the rows that one thread projects.
-_PIECE_CHUNKS = 3
 
 _LOCK = threading.Lock()
 #: Held apart from their owners, so that no pickle carries them.
@@ -26,38 +26,38 @@ _KEPT: WeakKeyDictionary[Projections, Observed | None] = WeakKeyDictionary()
 class Projections:
     """The source of :class:`Observed` for one posterior and its rows on the host."""
 
-    def __init__(self, posterior: Posterior, rows: Rows, error: float = 0.0) -> None:
+    #: The rounding that D may have.
+    error = 0.0
+
+    def __init__(self, posterior: Posterior, rows: Rows) -> None:
         self.posterior, self.rows = posterior, rows
-        #: The rounding that D may have. With any, X and V are held in float32.
-        self.error = error
         #: About how many numbers a row takes.
         self.width = len(posterior.m) + posterior.prior.covariance.width + rows.y.shape[1]
         self._needed = 0
+
+    def _some(self, numbers: HostArray) -> Observed:
+        return Observed.build(self.posterior, self.rows.take(numbers))
+
+    def _rounded(self, part: Observed) -> Observed:
+        return part
 
     def of(self, numbers: HostArray, workers: Workers) -> Observed:
         """Project some rows afresh."""
         prior, t = self.posterior.prior, self.rows.y.shape[1]
         backend, d = prior.backend, prior.covariance.width
-        pieces = spans(len(numbers), _PIECE_CHUNKS * backend.chunk_elements // self.width)
-        if len(pieces) == 1 and not self.error:
-            return Observed.build(self.posterior, self.rows.take(numbers))
+        if len(shares := pieces(prior, len(numbers))) == 1:
+            return self._rounded(self._some(numbers))
         shapes = [(d,), (len(self.posterior.m),), (), (), (), (t,)]
-        like = Observed(*(backend.zeros() for _ in shapes))
-        like = (
-            like._replace(X=backend.single(like.X), V=backend.single(like.V))
-            if self.error
-            else like
-        )
+        like = self._rounded(Observed(*(backend.zeros() for _ in shapes)))
         out = Observed(
             *(backend.empty(a, len(numbers), *b) for a, b in zip(like, shapes, strict=True))
         )
 
         def fill(span: slice) -> None:
-            part = Observed.build(self.posterior, self.rows.take(numbers[span]))
-            for field, values in zip(out, part, strict=True):
+            for field, values in zip(out, self._some(numbers[span]), strict=True):
                 field[span] = values
 
-        list(workers.map(fill, pieces))
+        list(workers.map(fill, shares))
         return out
 
     @property
@@ -65,14 +65,34 @@ class Projections:
         """All the rows, if they are kept."""
         return _KEPT.get(self)
 
+    def hold(self, every: Callable[[], Observed]) -> Observed | None:
+        """Keep all the rows, if they fit."""
+        with _LOCK:
+            if sum(each.rows.size * each.width for each in {self, *_KEPT}) > _KEPT_ELEMENTS:
+                return None
+            _KEPT.setdefault(self, None)
+        _KEPT[self] = kept = every()
+        return kept
+
     def keep(self, needed: int, workers: Workers) -> Observed | None:
         """Count rows that queries need, and keep them all if that now pays and they fit."""
         self._needed += needed
         if self._needed < _WORTH_KEEPING * self.rows.size:
             return None
-        with _LOCK:
-            if sum(each.rows.size * each.width for each in {self, *_KEPT}) > _KEPT_ELEMENTS:
-                return None
-            _KEPT.setdefault(self, None)
-        _KEPT[self] = kept = self.of(np.arange(self.rows.size), workers)
-        return kept
+        return self.hold(lambda: self.of(np.arange(self.rows.size), workers))
+
+
+class Rounded(Projections):
+    """Others, with X and V in float32."""
+
+    def __init__(self, exact: Projections, error: float) -> None:
+        super().__init__(exact.posterior, exact.rows)
+        self._exact, self.error = exact, error
+
+    def _some(self, numbers: HostArray) -> Observed:
+        kept = self._exact.kept
+        return super()._some(numbers) if kept is None else kept.take(numbers)
+
+    def _rounded(self, part: Observed) -> Observed:
+        single = self.posterior.prior.backend.single
+        return part._replace(X=single(part.X), V=single(part.V))

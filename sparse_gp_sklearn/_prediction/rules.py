@@ -17,7 +17,8 @@ from .._neighbors import NeighborIndex, bounded
 from .conditional import Conditional, Observed
 from .fading import Sets, presence, thinned
 from .own_moments import OwnMoments
-from .projections import Projections
+from .prepared import prepared_for
+from .projections import Projections, Rounded
 from .sharing import Finder, OwnSets, Visitor
 
 #: Fewer queries than this would leave a triangular product well short of BLAS's rate.
@@ -87,13 +88,17 @@ class Rule(ABC):
         embed = self.posterior.prior.covariance.embed
         return bounded(embed(X if self.origin is None else X - self.origin))
 
-    def _points(self) -> HostArray:
-        return self.embed(self.rows.X)
+    def _findable(self, points: HostArray) -> HostArray:
+        return points
 
     @cached_property
     def index(self) -> NeighborIndex:
-        """Built on first use, so that a fit doesn't wait for it."""
-        return NeighborIndex(self._points(), tree_only=self.origin is not None)
+        """That of the fit, or else one that is built on first use."""
+        prepared = prepared_for(self.posterior, self.rows)
+        points = self._findable(prepared.index.points if prepared else self.embed(self.rows.X))
+        if prepared and points is prepared.index.points:
+            return prepared.index
+        return NeighborIndex(points, tree_only=self.origin is not None)
 
     @cached_property
     def _projections(self) -> Projections:
@@ -143,6 +148,8 @@ class NeighborRule(Rule):
     @cached_property
     def _packed(self) -> Projections:
         """Rows with their features, which each of their many sets would otherwise compute."""
+        if prepared := prepared_for(self.posterior, self.rows):
+            return prepared.projections
         if (prior := self.posterior.prior.frozen(self.rows.X)) is self.posterior.prior:
             return self._projections
         return Projections(replace(self.posterior, prior=prior), self.rows)
@@ -157,10 +164,10 @@ class NeighborRule(Rule):
         error = _ROUNDING / float((1.0 / prior.row_noise(some, variance)).mean())
         if error < max(_EPSILON * float(variance.mean()), kernel.rounding(X)):
             return self._packed
-        return Projections(self._packed.posterior, self.rows, error)
+        return Rounded(self._packed, error)
 
-    def _points(self) -> HostArray:
-        return thinned(super()._points(), self.n_neighbors) if self.fades else super()._points()
+    def _findable(self, points: HostArray) -> HostArray:
+        return thinned(points, self.n_neighbors) if self.fades else points
 
     def _search(self, points: HostArray, k: int) -> tuple[HostArray, HostArray]:
         threads = self.posterior.prior.backend.host_threads

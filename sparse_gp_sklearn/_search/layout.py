@@ -87,6 +87,11 @@ class Setup:
         return Parts(self.rows.X, self.arrival, kernel, covariance, self.seed)
 
     @property
+    def in_shards(self) -> bool:
+        """Whether the rows are only a sample."""
+        return bool(self.source and self.source.shards)
+
+    @property
     def is_exact(self) -> bool:
         """Whether the model will be the exact GP, whatever the pseudo-points."""
         one_block = self.plan.block_size == self.rows.size and self.labels is None
@@ -128,24 +133,21 @@ class Setup:
         shards = self.source.shards.map(partial(_read, self.reading))
         return int(shards.map(partial(_largest_block, layout.cut)).reduce(max))
 
+    def points(self, layout: Layout) -> HostArray:
+        """The pseudo-points, unless they have no effect."""
+        one_block = not (self.in_shards or layout.labels.any())
+        exact = self.settings.resolve_prediction(1) == "block" and self.plan.approximation.power == 1
+        return layout.selection.Z[: 0 if one_block and exact else None]
+
     def problem(
         self, layout: Layout, candidate: Candidate, sample: Sample | None = None, keep: bool = False
     ) -> Problem:
         """The model's objective, on all rows or on some whole blocks.
 
-        It drops pseudo-points that have no effect. ``keep`` suits one that is evaluated often.
+        ``keep`` suits one that is evaluated often.
         """
-        approximation, Z, covariance = (
-            self.plan.approximation,
-            layout.selection.Z,
-            candidate.covariance,
-        )
-        shards = self.source and self.source.shards
-        one_block = (
-            not (shards or layout.labels.any()) and self.settings.resolve_prediction(1) == "block"
-        )
-        if one_block and approximation.power == 1:
-            Z = Z[:0]
+        approximation, Z = self.plan.approximation, self.points(layout)
+        covariance, shards = candidate.covariance, self.source and self.source.shards
         model = (covariance, approximation, len(Z))
         data: Chunked
         if sample is None and self.source and shards:

@@ -125,11 +125,15 @@ class Problem:
         Z = self.data.backend.asarray(Z)
         return Prior.build(self.covariance.at(theta), Z, self.moves, self.rounding)
 
-    def posterior(self, x: HostArray) -> Posterior:
-        """The posterior at x. Its value leaves out the hyperprior."""
+    def given(self, prior: Prior) -> Posterior:
+        """The posterior under a prior. Its value leaves out the hyperprior."""
         if self.sites:
-            return self.sites.settle(self.prior(x))
-        return condition(self.prior(x), self.approximation, self.data)
+            return self.sites.settle(prior)
+        return condition(prior, self.approximation, self.data)
+
+    def posterior(self, x: HostArray) -> Posterior:
+        """The same at x."""
+        return self.given(self.prior(x))
 
     def value(self, x: HostArray) -> float:
         """The objective alone, or minus infinity where it cannot be computed."""

@@ -56,7 +56,8 @@ class Residuals(NamedTuple):
                 each.weight[:, None] * y, np.searchsorted(owner, np.arange(rows.size))
             )
             each, rows = each._replace(y=y), rows._replace(y=sums / rows.weight[:, None])
-        data = chunked(engine, rows, sample.labels, prior.covariance, approximation, len(prior.Z))
+        named = prior.named(rows, sample.rows)
+        data = chunked(engine, named, sample.labels, prior.covariance, approximation, len(prior.Z))
         mean, variance = (part[owner] for part in cavities(posterior, approximation, data))
         backend = prior.backend
         X, known = map(backend.asarray, (rows.X, rows.noise))

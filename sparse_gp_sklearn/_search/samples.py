@@ -50,7 +50,7 @@ class Sample(NamedTuple):
         """About ``size`` rows, cut in a kernel's metric."""
         size, order = min(size, len(X)), rng.permutation(len(X))
         count = -(-size // block_size)
-        count += count % 2 * (count > 1)  # an odd one out would leave a thread idle
+        count += count % 2 * (size > _FEW_ROWS)  # an odd one out would leave a thread idle
         scattered = int(SCATTERED * count + 0.1)
         far, rest = np.split(order, [scattered * size // count])
         rest = np.sort(rest)

@@ -11,6 +11,7 @@ from .._inference.posterior import Posterior
 from .._model.parts import Parts, Selection
 from .._neighbors import NeighborIndex
 from .._prediction.conditional import Conditional, Observed
+from .._prediction.prepared import Prepared
 from ..selection import GreedyVarianceSelector
 
 #: Pseudo-points are enough once the variance that they leave is this share of noise / √rows.
@@ -48,19 +49,23 @@ def select_automatically(
     return greedy if may_stop_early else parts.select("greedy", most)
 
 
-def enough_neighbors(engine: Engine, posterior: Posterior, rows: Rows, most: int) -> int:
+def enough_neighbors(
+    engine: Engine, posterior: Posterior, rows: Rows, most: int, prepared: Prepared | None = None
+) -> int:
     """The number of neighbours beyond which predictive variances hardly shrink."""
     if most >= rows.size:
         return rows.size
-    points = posterior.prior.covariance.embed(rows.X)
+    index = prepared.index if prepared else NeighborIndex(posterior.prior.covariance.embed(rows.X))
     probes = np.linspace(0, rows.size - 1, _PROBES).astype(int)
-    nearest = NeighborIndex(points).nearest(points[probes], most + 1)[:, 1:]
+    nearest = index.nearest(index.points[probes], most + 1)[:, 1:]
     posterior = replace(posterior, prior=posterior.prior.frozen(rows.X))
     backend, pack = posterior.prior.backend, posterior.prior.covariance.pack
+    kept = prepared.projections.kept if prepared else None
 
     def log_std(probe: HostArray, k: int) -> float:
         X, members = pack(backend.asarray(rows.X[probes[probe, None]])), nearest[probe, :k]
-        given = Conditional.build(posterior, members, Observed.build(posterior, rows.take(members)))
+        observed = kept.take(members) if kept else Observed.build(posterior, rows.take(members))
+        given = Conditional.build(posterior, members, observed)
         variance = given.spread(X, *given.kernels(X)).variance
         variance += (given.observed.S * backend.asarray(rows.weight[members])).mean()
         return 0.5 * float(backend.xp.log(variance).sum())
