@@ -76,7 +76,8 @@ def fading(points, queries, k):
     near = nearest(points, queries, k + 1)
     squares = ((queries[:, None] - points[near]) ** 2).sum(axis=-1)
     gaps = squares[:, k:] - squares[:, :k]
-    t = np.minimum(gaps / (0.3 * gaps.mean(axis=1, keepdims=True) + 1e-6 * squares[:, k:]), 1)
+    band = 0.3 * min(1, np.sqrt(32 / k))
+    t = np.minimum(gaps / (band * gaps.mean(axis=1, keepdims=True) + 1e-6 * squares[:, k:]), 1)
     return near[:, :k], 3 * t**2 - 2 * t**3
 
 

@@ -20,7 +20,7 @@ _WORTH_KEEPING = 0.5
 
 _LOCK = threading.Lock()
 #: Held apart from their owners, so that no pickle carries them.
-_KEPT: WeakKeyDictionary[Projections, Observed | None] = WeakKeyDictionary()
+_KEPT: WeakKeyDictionary[Projections, Observed] = WeakKeyDictionary()
 
 
 class Projections:
@@ -33,7 +33,7 @@ class Projections:
         self.posterior, self.rows = posterior, rows
         #: About how many numbers a row takes.
         self.width = len(posterior.m) + posterior.prior.covariance.width + rows.y.shape[1]
-        self._needed = 0
+        self._elements, self._needed = rows.size * self.width, 0
 
     def _some(self, numbers: HostArray) -> Observed:
         return Observed.build(self.posterior, self.rows.take(numbers))
@@ -66,12 +66,17 @@ class Projections:
         return _KEPT.get(self)
 
     def hold(self, every: Callable[[], Observed]) -> Observed | None:
-        """Keep all the rows, if they fit."""
+        """Keep all the rows if they fit, in place of those that others have kept for longest."""
+        if (room := _KEPT_ELEMENTS - self._elements) < 0:
+            return None
         with _LOCK:
-            if sum(each.rows.size * each.width for each in {self, *_KEPT}) > _KEPT_ELEMENTS:
-                return None
-            _KEPT.setdefault(self, None)
-        _KEPT[self] = kept = every()
+            for other in reversed(list(_KEPT)):
+                if (room := room - other._elements * (other is not self)) < 0:
+                    del _KEPT[other]
+                    other._needed = 0
+        kept = every()
+        with _LOCK:
+            _KEPT[self] = kept
         return kept
 
     def keep(self, needed: int, workers: Workers) -> Observed | None:
@@ -87,7 +92,7 @@ class Rounded(Projections):
 
     def __init__(self, exact: Projections, error: float) -> None:
         super().__init__(exact.posterior, exact.rows)
-        self._exact, self.error = exact, error
+        self._exact, self.error, self._elements = exact, error, self._elements // 2
 
     def _some(self, numbers: HostArray) -> Observed:
         kept = self._exact.kept
