@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,8 @@ from .blas import INFO, call
 _SMALL = 24
 #: Likewise for a whole product with this many entries.
 _FEW_ENTRIES = 4096
+#: Up to this size, a call for each matrix is so brief that threads would mostly queue for the GIL.
+_BRIEF = 100
 #: Rows that :meth:`NumpyBackend.mirror` transposes at a time, so that they stay in cache.
 _STRIP = 64
 #: Triangles up to this size are inverted by one solve.
@@ -42,6 +45,14 @@ def _invert_into(out: Array, L: Array) -> Array:
     left = _invert_into(out[..., bottom, bottom], L[..., bottom, bottom])
     np.matmul(left, np.negative(right, out=right), out=out[..., bottom, top])
     return out
+
+
+@lru_cache(maxsize=8)
+def _triangle(n: int) -> tuple[HostArray, HostArray]:
+    """The flat places of a lower triangle's entries, and which of those each place mirrors."""
+    there, back = np.flatnonzero(np.tri(n)), np.zeros((n, n), dtype=np.intp)
+    back.ravel()[there] = np.arange(len(there))
+    return there, np.maximum(back, back.T)
 
 
 def _flat(A: Array) -> Array:
@@ -101,8 +112,9 @@ class NumpyBackend(Backend):
         return out
 
     def on_lower(self, function: Callable[[Array], Array], out: Array) -> Array:
-        if (n := out.shape[-1]) <= _SMALL:
-            return function(out)
+        if (n := out.shape[-1]) <= _BRIEF:
+            there, back = _triangle(n)
+            return function(out.reshape(*out.shape[:-2], -1).take(there, -1)).take(back, -1)
         packed = np.empty((*out.shape[:-2], 1, n * (n + 1) // 2), out.dtype)
         call("trttp", b"U", n, out, n, packed, INFO)
         call("tpttr", b"U", n, function(packed), out, n, INFO)
@@ -179,11 +191,15 @@ class NumpyBackend(Backend):
         return out
 
     def add_outer(self, out: Array, V: Array, factor: float = 1.0) -> Array:
-        if _is_small_stack(out):
-            out += factor * (V @ V.mT)
-        elif V.size:
-            V, (n, k) = np.ascontiguousarray(V, out.dtype), V.shape[-2:]
-            call("syrk", b"U", b"T", n, k, factor, V, k, 1.0, out, n)
+        if not V.size:
+            return out
+        V, (n, k) = V.astype(out.dtype, copy=False), V.shape[-2:]
+        if out.ndim == 3 and n <= _BRIEF:
+            product = V @ V.mT
+            product *= factor
+            out += product
+        else:
+            call("syrk", b"U", b"T", n, k, factor, np.ascontiguousarray(V), k, 1.0, out, n)
         return out
 
     def gram(self, V: Array) -> Array:
