@@ -25,8 +25,11 @@ _MOST_HOLDS = 5
 _HOPE = 4.0
 #: Steps that keep gaining less than they promised end a search after this many.
 _NEWTON_WINDOW = 4
-#: A quadratic model is trusted for one unseen step if the last gain was this share of its promise.
+#: A quadratic model is trusted for one unchecked step if the last gain was this share of its promise.
 _KEPT_PROMISE = (0.7, 1.5)
+#: That step is the last if promises that shrink at their last rate next fall under this many least
+#: gains. A promise counts for no more than the second number of them, since early rates mislead.
+_NEXT_GAINS, _MOST_GAINS = 1.5, 30.0
 #: L-BFGS-B's memory, and the iterations that its uneven progress is averaged over.
 _MEMORY = 20
 _WINDOW = 10
@@ -77,8 +80,8 @@ class Stopping:
     report: Callable[[int, float], bool | None]
     #: The value that another search has reached.
     rival: float = -np.inf
-    #: A last step that promises less than this may be taken without an evaluation to confirm it.
-    unseen: float = 0.0
+    #: Whether the last step may go unchecked, where that would only confirm that it is the last.
+    unchecked: bool = False
 
 
 def _stalled(history: list[float], window: int, gain: float) -> bool:
@@ -134,7 +137,7 @@ def trust_region(
     assert H is not None
     ridge = float(np.clip(_RIDGE_SHARE * stopping.gain, *_RIDGE_RANGE))
     radius, status, history = _FIRST_RADIUS, Status.OUT_OF_ITERATIONS, [point.value]
-    trusted = 0.0
+    kept = 0.0  # the last promise, if it came true
     for iteration in range(1, stopping.max_iter + 1):
         if stopping.report(iteration, point.value):
             status = Status.INTERRUPTED
@@ -149,14 +152,16 @@ def trust_region(
         cut_short = radius < _FIRST_RADIUS and length > 0.99 * radius
         hopeless = point.value + _HOPE * promised < stopping.rival
         moved = np.clip(x + step, bounds[:, 0], bounds[:, 1])
-        if promised < trusted and not (cut_short or hopeless):
+        is_last = 0 < promised < kept and promised**2 < _NEXT_GAINS * stopping.gain * kept
+        if stopping.unchecked and is_last and not (cut_short or hopeless):
             return Outcome(moved, point.value + promised, iteration, Status.CONVERGED, H)
         if promised <= stopping.gain * (radius if cut_short else 1.0) or hopeless:
             status = Status.CONVERGED
             break
         trial = objective(moved)
         ratio = -1.0 if trial is None else (trial.value - point.value) / promised
-        trusted = min(promised, stopping.unseen) * (_KEPT_PROMISE[0] < ratio < _KEPT_PROMISE[1])
+        came_true = _KEPT_PROMISE[0] < ratio < _KEPT_PROMISE[1]
+        kept = came_true * min(promised, _MOST_GAINS * stopping.gain)
         if ratio < 0.25:
             radius = (0.5 if ratio > 0 else 0.25) * length
         elif ratio > 0.6:

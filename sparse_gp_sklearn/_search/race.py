@@ -34,8 +34,6 @@ LAST_BLOCK_SIZE = 240
 _ONE_BLOCK = 512
 #: A stage that another follows stops at this multiple of the tolerance.
 SLACK = 10.0
-#: The default kernel's last step goes unchecked if it promises under this many times that gain.
-UNSEEN = 4.0
 #: In nats: a later entrant must lead by this much, or the earlier and simpler one stays.
 CLEAR_GAIN = 3.0
 #: Two searches that end within this many nats found the same thing.
@@ -141,8 +139,7 @@ def climb(
 ) -> Estimate:
     """Take Newton steps, or quasi-Newton ones among very many hyperparameters."""
     stopping = search.stopping(stage, problem.size, slack, rival)
-    if start.candidate.hyperprior:
-        stopping = replace(stopping, unseen=UNSEEN * stopping.gain)
+    stopping = replace(stopping, unchecked=start.candidate.hyperprior is not None)
     theta, bounds = start.candidate.theta, inner_bounds(start.candidate.covariance)
     if len(theta) > MOST_CURVED:
         outcome = lbfgs(problem, theta, bounds, stopping, np.ones(len(theta)), problem.size)
