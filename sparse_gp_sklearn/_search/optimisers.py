@@ -30,6 +30,8 @@ _KEPT_PROMISE = (0.7, 1.5)
 #: That step is the last if promises that shrink at their last rate next fall under this many least
 #: gains. A promise counts for no more than the second number of them, since early rates mislead.
 _NEXT_GAINS, _MOST_GAINS = 1.5, 30.0
+#: Nor is it the last while a term grows by this much, for the search may be leaving a plateau.
+_GROWING = 0.5
 #: L-BFGS-B's memory, and the iterations that its uneven progress is averaged over.
 _MEMORY = 20
 _WINDOW = 10
@@ -153,7 +155,8 @@ def trust_region(
         hopeless = point.value + _HOPE * promised < stopping.rival
         moved = np.clip(x + step, bounds[:, 0], bounds[:, 1])
         is_last = 0 < promised < kept and promised**2 < _NEXT_GAINS * stopping.gain * kept
-        if stopping.unchecked and is_last and not (cut_short or hopeless):
+        is_last = is_last and step.max() < _GROWING and not (cut_short or hopeless)
+        if stopping.unchecked and is_last:
             return Outcome(moved, point.value + promised, iteration, Status.CONVERGED, H)
         if promised <= stopping.gain * (radius if cut_short else 1.0) or hopeless:
             status = Status.CONVERGED
