@@ -28,7 +28,7 @@ _DEFAULT_INDUCING = 100
 _CANDIDATES_EACH = 16
 _FEWEST_CANDIDATES = 2048
 #: Centres hardly move after this many of Lloyd's iterations.
-_KMEANS_ITERATIONS = 20
+_KMEANS_ITERATIONS = 10
 
 
 class _Selector(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator, ABC):

@@ -97,10 +97,15 @@ class Frozen(Covariance):
         if error and EPSILON * self._height * distances.typical() > error:
             return self._without_effects(backend.double(X), None)
         K, bound, matches = distances.squared(lower=lower), distances.bound(), []
+        other = X if Z is None else Z
         for i, (apart, matched) in enumerate(self.codes, -len(self.codes)):
-            differs = backend.like(K, X[..., :, None, i] != (X if Z is None else Z)[..., None, :, i])
-            K, bound = K + apart * differs, bound + apart
-            matches.append(matched * (1.0 - differs))
+            left, right = (A[..., i] + 0.0 for A in (X, other))
+            differs = backend.like(K, left[..., :, None] != right[..., None, :])
+            K += apart * differs
+            bound += apart
+            differs *= -matched
+            differs += matched
+            matches.append(differs)
         profile = partial(self._profile, bound=bound)
         K = backend.on_lower(profile, K) if lower else profile(K)
         for part in matches:

@@ -25,8 +25,8 @@ from .sharing import Finder, OwnSets, Visitor
 _FEWEST_QUERIES = 256
 #: Blocks up to this size are cheaper to repeat for each query than to visit one by one.
 _SMALL_BLOCK = 24
-#: A call whose sets hold more entries than this may round them by this share of the noise.
-_MUCH_WORK, _ROUNDING = 2**23, 1e-3
+#: A call with this many queries, or entries in its sets, may round those by this share of the noise.
+_MANY_QUERIES, _MUCH_WORK, _ROUNDING = 1024, 2**23, 1e-3
 #: About what float32 loses of a variance.
 _EPSILON = 1e-6
 #: Rows that the noise is measured on.
@@ -212,7 +212,8 @@ class NeighborRule(Rule):
             return super().moments(X, workers, with_variance, include_noise)
         source, kernel = self._projections, self._packed.posterior.prior.covariance
         if isinstance(kernel, Frozen) and kernel.basis.expects(X):
-            source = self._rounded if len(X) * self.n_neighbors**2 > _MUCH_WORK else self._packed
+            large = len(X) > min(_MANY_QUERIES, _MUCH_WORK / self.n_neighbors**2)
+            source = self._rounded if large else self._packed
         sets = OwnSets(source, self.n_neighbors, workers)
         out = OwnMoments(sets, X, with_variance, include_noise)
         if len(X) == 1:

@@ -6,6 +6,7 @@ away at a price. The fewer rows there are for each column, the closer the tie.
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -85,17 +86,17 @@ class Hyperprior:
         gradient[: ROUGHNESS.stop] = -precision * offset[: ROUGHNESS.stop]
         if curved:
             H[: ROUGHNESS.stop, : ROUGHNESS.stop] = np.diag(precision)
-        for places in self.kinds:
-            level = self._level(own := offset[places])
-            (of_own, precision), (of_level, pull) = (
-                _heavy(own - level, self.tie),
-                _heavy(level, _WIDTH),
-            )
-            value += of_own + of_level
-            gradient[places] = -precision * (own - level)
-            if curved:
-                shared = np.outer(precision, precision / (precision.sum() + pull))
-                H[np.ix_(places, places)] = np.diag(precision) - shared
+        places, kind = self._terms
+        level = self._levels(own := offset[places])
+        of_own, precision = _heavy(own - level[kind], self.tie)
+        of_levels, pull = _heavy(level, _WIDTH)
+        value += of_own + of_levels
+        gradient[places] = -precision * (own - level[kind])
+        if curved:
+            shared = np.zeros((len(theta), len(level)))
+            shared[places, kind] = precision / np.sqrt(np.bincount(kind, precision) + pull)[kind]
+            H -= shared @ shared.T
+            H[places, places] += precision
         gradient[0] += gradient[self.effects].sum()
         if curved:
             H[0] += H[self.effects].sum(axis=0)
@@ -106,15 +107,26 @@ class Hyperprior:
         gradient[self.noise] = _NOISE_PRICE / (1.0 + np.exp(below))
         return Point(value, gradient, H if curved else None)
 
-    def _level(self, own: HostArray) -> HostArray:
-        """The likeliest level of one kind, by reweighted means and, near it, Newton steps."""
-        level, offsets = float(np.median(own)), np.append(own, 0.0)
-        room = PRICE * np.append(np.full(len(own), self.tie), _WIDTH) ** 2
+    @cached_property
+    def _terms(self) -> tuple[HostArray, HostArray]:
+        """The place in theta of each term, and its kind."""
+        sizes = list(map(len, self.kinds))
+        return np.concatenate(self.kinds), np.repeat(np.arange(len(sizes)), sizes)
+
+    def _levels(self, own: HostArray) -> HostArray:
+        """The likeliest level of each kind, by reweighted means and, near it, Newton steps."""
+        kind, count = self._terms[1], len(self.kinds)
+        ranked, ends = own[np.lexsort((own, kind))], np.cumsum(sizes := np.bincount(kind))
+        level = 0.5 * (ranked[ends - 1 - sizes // 2] + ranked[ends - sizes + sizes // 2])
+        # A level's own prior acts as one more term, at zero.
+        offsets, kind = np.append(own, np.zeros(count)), np.append(kind, np.arange(count))
+        room = PRICE * np.repeat([self.tie, _WIDTH], [len(own), count]) ** 2
         for _ in range(1000):
-            precision = 1.0 / (room + (offsets - level) ** 2)
-            slope, bound = precision @ (offsets - level), precision.sum()
-            curvature = 2.0 * (room * precision) @ precision - bound
-            level += (step := slope / (curvature if abs(slope) < _NEAR * curvature else bound))
-            if abs(step) < 1e-6:
+            away = offsets - level[kind]
+            precision = 1.0 / (room + away**2)
+            slope, bound = np.bincount(kind, precision * away), np.bincount(kind, precision)
+            curvature = 2.0 * np.bincount(kind, room * precision**2) - bound
+            level += (step := slope / np.where(abs(slope) < _NEAR * curvature, curvature, bound))
+            if abs(step).max() < 1e-6:
                 break
-        return np.array([level])
+        return np.asarray(level)
