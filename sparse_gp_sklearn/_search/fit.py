@@ -14,13 +14,14 @@ from .._execution.chunks import Engine
 from .._likelihood.base import Likelihood
 from .._likelihood.gaussian import Gaussian
 from .._model.model import History, Model
+from .._progress import Report
 from .adapt import adapts, calibrated, optimism
 from .bounds import binding_bounds
 from .conditioning import condition
 from .entrants import Entrants
 from .layout import Layout, Setup
 from .optimisers import Status
-from .problem import Report, Search
+from .problem import Search
 from .race import STAGES, Estimate
 from .refine import refine, refining_samples
 from .residuals import Residuals
@@ -67,9 +68,11 @@ def fit_model(
         np.random.RandomState(seed),
         earlier.posterior.prior.covariance if earlier else None,
     )
-    rounding = ROUNDING * settings.tol * (rows.size > STAGES[0])
-    of_kernel = rounding * (settings.kernel is None)
-    search = Search(engine, scales, settings.max_iter, settings.tol, report, rng, of_kernel)
+    many = rows.size > STAGES[0]
+    rounding, hasty = ROUNDING * settings.tol * many, many and settings.kernel is None
+    search = Search(
+        engine, scales, settings.max_iter, settings.tol, report, rng, rounding * hasty, hasty
+    )
     entrants = Entrants(settings, kinds, training, scales, seed, before)
     first, refined = entrants.first(), _is_refined(settings, plan)
 

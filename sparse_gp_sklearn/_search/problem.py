@@ -21,12 +21,10 @@ from .._inference.posterior import Posterior
 from .._inference.prior import Prior
 from .._inference.sites import Propagation
 from .._likelihood.base import Likelihood
+from .._progress import Report
 from .hyperprior import Hyperprior
 from .optimisers import Point, Stopping
 from .starts import Scales, inner_bounds
-
-#: Told the stage, the iteration and the objective for each row. A true result ends the search.
-type Report = Callable[[str, int, float], bool | None]
 
 #: In nats: sweeps that change less than this are lost in rounding.
 _LEAST_TOLERANCE = 1e-12
@@ -176,6 +174,8 @@ class Search:
     rng: np.random.RandomState
     #: As in :class:`Prior`.
     rounding: float = 0.0
+    #: As in :class:`Stopping`, for the race.
+    unchecked: bool = False
     #: Once a report has asked to stop, every later stage stops at its start.
     interrupted: bool = False
 

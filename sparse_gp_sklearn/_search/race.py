@@ -139,7 +139,7 @@ def climb(
 ) -> Estimate:
     """Take Newton steps, or quasi-Newton ones among very many hyperparameters."""
     stopping = search.stopping(stage, problem.size, slack, rival)
-    stopping = replace(stopping, unchecked=start.candidate.hyperprior is not None)
+    stopping = replace(stopping, unchecked=search.unchecked)
     theta, bounds = start.candidate.theta, inner_bounds(start.candidate.covariance)
     if len(theta) > MOST_CURVED:
         outcome = lbfgs(problem, theta, bounds, stopping, np.ones(len(theta)), problem.size)
