@@ -20,8 +20,12 @@ _FEW_COLUMNS, _FEW_POINTS = 3, 4 * _LEAF_SIZE
 _PROBES = 16
 #: A tree visits the points within about twice the distance of a leaf's worth of neighbours.
 _REACH = 2.0
-#: The costs of a score, a candidate of the product, and a tree's visit, at one more a column.
-_SCORE_COST, _CANDIDATE_COST, _VISIT_COST = 3, 300, 20
+#: In columns of a score: the rest of its cost, and that of a candidate of the product.
+_SCORE_COST, _CANDIDATE_COST = 30, 3000
+#: Likewise the cost of a tree's visit to a point, and of each of its columns.
+_VISIT_COST, _COLUMN_COST = 300, 9
+#: Up to this many coordinates, a tree gets a copy with each leaf in one piece: a third faster.
+_MOST_COPIED = 2**23
 #: Scores held at once, for at least as many queries as repay reading all the points.
 _SCORES, _FEWEST_QUERIES = 2**21, 8
 #: Groups for each neighbour wanted. With this many, few neighbours share a group.
@@ -35,6 +39,10 @@ def bounded(points: HostArray) -> HostArray:
     if max(-points.min(initial=0.0), points.max(initial=0.0)) > _FARTHEST:
         points = np.clip(points, -_FARTHEST, _FARTHEST)
     return np.ascontiguousarray(points, dtype=float)
+
+
+def _tree(points: HostArray) -> KDTree:
+    return KDTree(points, leafsize=_LEAF_SIZE, balanced_tree=False)
 
 
 class _Product:
@@ -120,8 +128,8 @@ class _Product:
             np.count_nonzero(self.within(probes, _LEAF_SIZE, reach)) / _PROBES
             for reach in (1.0, _REACH)
         )
-        own = _SCORE_COST * n + _CANDIDATE_COST * (candidates - _LEAF_SIZE)
-        return bool(own < (_VISIT_COST + d) * visits)
+        own = (_SCORE_COST + d) * n + _CANDIDATE_COST * (candidates - _LEAF_SIZE)
+        return bool(own < (_VISIT_COST + _COLUMN_COST * d) * visits)
 
 
 class NeighborIndex:
@@ -129,18 +137,23 @@ class NeighborIndex:
 
     def __init__(self, points: HostArray, tree_only: bool = False) -> None:
         self.points = bounded(points)
-        self._product = None
+        self._product: _Product | None = None
+        self._numbers: HostArray | None = None
         if not tree_only and len(points) > _FEW_POINTS and points.shape[1] > _FEW_COLUMNS:
             product = _Product(self.points)
             self._product = product if product.beats_a_tree() else None
         if not self._product:
-            self._tree = KDTree(self.points, leafsize=_LEAF_SIZE, balanced_tree=False)
+            self._tree = _tree(self.points)
+            if not tree_only and self.points.size <= _MOST_COPIED:
+                self._numbers = self._tree.indices
+                self._tree = _tree(self.points[self._numbers])
 
     def search(self, queries: HostArray, k: int, threads: int = 1) -> tuple[HostArray, HostArray]:
         """The squared distances and the numbers of each query's k nearest, nearest first."""
         if self._product:
             return self._product.search(bounded(queries), k)
         distances, numbers = self._tree.query(bounded(queries), k, workers=threads)
+        numbers = numbers if self._numbers is None else self._numbers.take(numbers)
         return distances.reshape(-1, k) ** 2, numbers.reshape(-1, k)
 
     def nearest(self, queries: HostArray, k: int, threads: int = 1) -> HostArray:

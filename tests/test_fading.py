@@ -161,13 +161,18 @@ def test_projections_are_kept_within_a_budget_and_never_pickled(monkeypatch):
     moments(first, QUERIES[:1])
     assert first._projections.kept is None
     assert_allclose(moments(first, QUERIES), moments(second, QUERIES), atol=1e-12)
-    assert first._projections.kept is not None
-    assert second._projections.kept is None
-    assert pickle.loads(pickle.dumps(first))._projections.kept is None
-    del first
-    gc.collect()
-    moments(second, QUERIES)
+    assert first._projections.kept is None  # the newer rule has taken its room
     assert second._projections.kept is not None
+    assert pickle.loads(pickle.dumps(second))._projections.kept is None
+    del second
+    gc.collect()
+    assert not projections._KEPT
+    moments(first, QUERIES)
+    assert first._projections.kept is not None
+    monkeypatch.setattr(projections, "_KEPT_ELEMENTS", 10)
+    moments(third := fitc(9), QUERIES)
+    assert third._projections.kept is None
+    assert first._projections.kept is not None
 
 
 def test_a_set_that_rounding_makes_indefinite_is_still_solved():

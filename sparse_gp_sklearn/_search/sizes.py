@@ -21,6 +21,8 @@ NOISY = 0.01
 #: Neighbours double from the fewest, while each new pair of them gains a prediction this many nats.
 _FEWEST_NEIGHBORS = 32
 WORTH_A_PAIR = 2e-6
+#: A pair costs more, in proportion, once a row has more features and pseudo-points than this.
+_USUAL_WIDTH = 384
 #: Training rows that stand in for queries. The gain varies little between them.
 _PROBES = 32
 
@@ -74,11 +76,13 @@ def enough_neighbors(
         groups = np.split(np.arange(_PROBES), 4)
         return sum(engine.workers.map(lambda probe: log_std(probe, k), groups)) / _PROBES
 
+    width = posterior.prior.covariance.width + len(posterior.m)
+    price = WORTH_A_PAIR * max(width / _USUAL_WIDTH, 1.0)
     k, current = _FEWEST_NEIGHBORS, mean_log_std(_FEWEST_NEIGHBORS)
     while k < most:
         more = min(2 * k, most)
         following = mean_log_std(more)
-        if current - following < WORTH_A_PAIR * (more**2 - k**2):
+        if current - following < price * (more**2 - k**2):
             break
         k, current = more, following
     return k
