@@ -25,7 +25,7 @@ from .problem import Search
 from .race import STAGES, Estimate
 from .refine import refine, refining_samples
 from .residuals import Residuals
-from .schedule import race
+from .schedule import HASTY_ROWS, race
 from .settings import Plan, Settings, check_block_size
 from .starts import Scales
 
@@ -68,10 +68,10 @@ def fit_model(
         np.random.RandomState(seed),
         earlier.posterior.prior.covariance if earlier else None,
     )
-    many = rows.size > STAGES[0]
-    rounding, hasty = ROUNDING * settings.tol * many, many and settings.kernel is None
+    many, default = rows.size > STAGES[0], settings.kernel is None
+    rounding, hasty = ROUNDING * settings.tol * many, many and default and rows.size <= HASTY_ROWS
     search = Search(
-        engine, scales, settings.max_iter, settings.tol, report, rng, rounding * hasty, hasty
+        engine, scales, settings.max_iter, settings.tol, report, rng, rounding * default, hasty
     )
     entrants = Entrants(settings, kinds, training, scales, seed, before)
     first, refined = entrants.first(), _is_refined(settings, plan)

@@ -36,8 +36,8 @@ _TURNS = 4
 SCAN = 128
 #: The last stage only estimates the objective, so it stops at this multiple of the tolerance.
 LAST_SLACK = 3.0
-#: Beyond this many rows it is a smaller part of a fit, and its slack falls as far as this.
-_HASTY_ROWS, _LEAST_SLACK = 2 * STAGES[-1], 0.5
+#: Beyond this many rows the search is a smaller part of a fit, and that slack falls as far as this.
+HASTY_ROWS, _LEAST_SLACK = 2 * STAGES[-1], 0.5
 
 
 def race(
@@ -71,7 +71,7 @@ def race(
             else:
                 training = _with_holidays(search, training, field[0])
 
-    slack = float(np.clip(LAST_SLACK * (_HASTY_ROWS / len(X)) ** 2, _LEAST_SLACK, LAST_SLACK))
+    slack = float(np.clip(LAST_SLACK * (HASTY_ROWS / len(X)) ** 2, _LEAST_SLACK, LAST_SLACK))
     stage = stage_of(len(plan), SLACK if refined else slack)
     before = field[0]
     field = stage.slimmed(field) if len(plan) > 2 else stage.grown(field, denser=False)
