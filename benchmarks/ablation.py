@@ -33,6 +33,7 @@ VARIANTS: dict[str, Overrides] = {
     "no scattered blocks": {"_search.samples.SCATTERED": 0},
     "no aim at errors": {"_search.aim.FEWEST_ROWS": 10**9},
     "no float32": {"_search.fit.ROUNDING": 0.0},
+    "every step checked": {"_search.optimisers._NEXT_GAINS": 0.0},
     "no pieces": {"_search.design.PIECED_COLUMNS": 0},
     "no ranks": {"_search.design.UNEVEN": 0.0},
     "no means of levels": {"_search.design.ROWS_A_MEAN": 10**9},

@@ -15,6 +15,7 @@ def cases(batch):
     A, B, C, x = (rng.normal(size=(*batch, *shape)) for shape in [(N, K), (K, M), (N, M), (N, 1)])
     S = A @ A.mT + np.eye(N)
     L, Bt, whole = np.linalg.cholesky(S), B.mT.copy(), np.asarray
+    packed = S[..., None, *np.tril_indices(N)].copy()
     return [
         (["gemm", b"N", b"N", M, N, K, 2.0, B, M, A, K, 1.0, C.copy(), M], C + 2 * A @ B, whole),
         (["gemm", b"T", b"N", M, N, K, 2.0, Bt, K, A, K, 1.0, C.copy(), M], C + 2 * A @ B, whole),
@@ -23,6 +24,8 @@ def cases(batch):
         (["trsm", b"R", b"U", b"N", b"N", M, N, 1.0, L, N, L @ C, M], C, whole),
         (["trmm", b"L", b"U", b"N", b"N", N, K, 1.0, L, N, A.mT.copy(), N], A.mT @ L, whole),
         (["potrf", b"U", N, S.copy(), N, INFO], L, np.tril),
+        (["trttp", b"U", N, S, N, 0 * packed, INFO], packed, whole),
+        (["tpttr", b"U", N, packed, 0 * S, N, INFO], S, np.tril),
         (["lauum", b"U", N, L.copy(), N, INFO], L.mT @ L, np.tril),
     ]
 

@@ -64,3 +64,30 @@ def test_a_line_search_that_rounding_ends_at_the_optimum_is_converged():
     outcome = search("lbfgs", lambda x: Point(round(bowl(x).value, 3), bowl(x).gradient))
     assert outcome.status is Status.CONVERGED
     assert_allclose(outcome.x, PEAK, atol=0.02)
+
+
+def steps(unchecked, peak):
+    """The outcome and the evaluations on a bowl that gives its own information."""
+    seen = []
+
+    def objective(x):
+        seen.append(x)
+        return Point(-0.5 * (x - peak) @ (x - peak), peak - x, np.eye(1))
+
+    stopping = Stopping(200, 1.5, STOPPING.report, unchecked=unchecked)
+    return trust_region(objective, np.zeros(1), WIDE[:1], stopping), len(seen)
+
+
+def test_a_last_step_that_needs_no_check_saves_an_evaluation():
+    peak = np.array([-4.0])
+    (checked, more), (unchecked, fewer) = (steps(each, peak) for each in (False, True))
+    assert fewer < more
+    assert unchecked.status is Status.CONVERGED
+    assert abs(unchecked.x - peak) <= abs(checked.x - peak)
+    assert_allclose(unchecked.value, -0.5 * np.sum((unchecked.x - peak) ** 2))
+
+
+def test_a_step_in_which_a_term_grows_is_always_checked():
+    (checked, more), (unchecked, fewer) = (steps(u, np.array([4.0])) for u in (False, True))
+    assert fewer == more
+    assert unchecked.x == checked.x

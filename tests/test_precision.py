@@ -17,7 +17,7 @@ from .test_table_kernel import TABLES, compiled, draw, kernel_of, tables
 
 
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])
-@pytest.mark.parametrize("shape", [(1,), (64,), (65,), (3, 131), (2, 300)])
+@pytest.mark.parametrize("shape", [(1,), (64,), (101,), (3, 131), (2, 300)])
 def test_inverses_by_halves_ignore_the_upper_triangle(shape, dtype):
     A = np.random.default_rng(0).normal(size=(*shape, shape[-1]))
     A = A @ A.mT / shape[-1] + np.eye(shape[-1])
@@ -25,6 +25,25 @@ def test_inverses_by_halves_ignore_the_upper_triangle(shape, dtype):
     inverse = NUMPY.cholesky_inverse(L)
     assert inverse.dtype == dtype
     assert_allclose(inverse, np.linalg.inv(A), atol=100 * np.finfo(dtype).eps)
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+@pytest.mark.parametrize("shape", [(1,), (4, 30), (100,), (101,), (3, 160)])
+def test_a_function_of_a_lower_triangle_reads_nothing_above_it(shape, dtype):
+    A = np.random.default_rng(0).normal(size=(*shape, shape[-1])).astype(dtype)
+    found = NUMPY.on_lower(np.square, np.where(np.tri(shape[-1], dtype=bool), A, np.nan))
+    assert found.dtype == dtype
+    assert_allclose(np.tril(found), np.tril(A**2), rtol=0)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_squares_summed_in_float32_stay_positive_definite(seed):
+    rng = np.random.default_rng(seed)
+    V = rng.normal(size=(4, 500, 3)) @ rng.lognormal(0, 3, (3, 40))  # of rank three
+    gram, exact = NUMPY.gram(V.astype(np.float32)), NUMPY.gram(V)
+    scale = np.sqrt(np.outer(*[exact.diagonal()] * 2))
+    assert_allclose(np.tril(gram / scale), np.tril(exact / scale), atol=2e-5)
+    assert np.linalg.eigvalsh(gram / scale)[0] > 0
 
 
 @tables

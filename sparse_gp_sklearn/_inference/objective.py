@@ -101,10 +101,8 @@ class Blocks:
         self.backend = prior.backend
         white, self.noise_pullback = prior.covariance.noise(rows.X)
         error = 0.0
-        if prior.rounding and not len(prior.Z):
-            error = prior.rounding / float(
-                (rows.weight / floored(white + rows.noise, white)).mean()
-            )
+        if share := prior.rounding.kernel:
+            error = share / float((rows.weight / floored(white + rows.noise, white)).mean())
         self.projection = prior.project(rows.X, approximation.ignores_blocks, error)
         self._take_noise(white)
 
@@ -228,7 +226,9 @@ class Blocks:
         used = min(n_targets, _INFORMATION_TARGETS)
         out, free = 0.0, ~self.at_floor
         if rows.scatter.any():
-            out = 0.5 * backend.gram(self.noise_pullback(free * rows.scatter**0.5 / self.noise**1.5))
+            out = 0.5 * backend.gram(
+                self.noise_pullback(free * rows.scatter**0.5 / self.noise**1.5)
+            )
         for target in range(used):
             column = beta[..., target : target + 1]
             U = self.projection.Kbb_pullback(column)
@@ -309,7 +309,7 @@ def differentiate(
         V_bar_V += weight * sums.precision
         backend.diagonal(B)[...] += weight
         B = backend.times_lower(B, prior.Luu_inv)
-    elif prior.rounding and _gradient_error(posterior) < prior.rounding:
+    elif (nats := prior.rounding.gradient) and _gradient_error(posterior) < nats:
         B = backend.single(B)
 
     gradient, local = second_pass(Shared(m, B, m.mT @ prior.Luu_inv))

@@ -18,6 +18,18 @@ _TINY = 1e-100
 _SPAN = 4096
 
 
+class Rounding(NamedTuple):
+    """What float32 may cost."""
+
+    #: In the kernel's values within blocks, as a share of the noise.
+    kernel: float = 0.0
+    #: In the gradient through the pseudo-points, in nats.
+    gradient: float = 0.0
+
+
+NO_ROUNDING = Rounding()
+
+
 class Gradient(NamedTuple):
     """Derivatives in the log hyperparameters and the pseudo-points."""
 
@@ -58,13 +70,11 @@ class Prior:
     Luu_inv: Array
     #: Whether gradients include the pseudo-points.
     moves: bool = False
-    #: What float32 may cost. With no pseudo-points it is a share of the noise, for K. With some it
-    #: is in nats, for the gradient alone.
-    rounding: float = 0.0
+    rounding: Rounding = NO_ROUNDING
 
     @classmethod
     def build(
-        cls, covariance: Covariance, Z: Array, moves: bool = False, rounding: float = 0.0
+        cls, covariance: Covariance, Z: Array, moves: bool = False, rounding: Rounding = NO_ROUNDING
     ) -> Prior:
         """Factorise Kuu."""
         backend = backend_of(Z)

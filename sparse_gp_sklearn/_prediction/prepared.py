@@ -1,7 +1,6 @@
 """What a fit has computed that its model's predictions need too. No pickle carries it."""
 
-from dataclasses import replace
-from typing import NamedTuple
+from dataclasses import dataclass, replace
 from weakref import WeakKeyDictionary
 
 from .._execution.chunks import Rows
@@ -12,7 +11,8 @@ from .conditional import Observed
 from .projections import Projections
 
 
-class Prepared(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Prepared:
     """Packed rows, and a search among them."""
 
     projections: Projections

@@ -25,7 +25,7 @@ from .sharing import Finder, OwnSets, Visitor
 _FEWEST_QUERIES = 256
 #: Blocks up to this size are cheaper to repeat for each query than to visit one by one.
 _SMALL_BLOCK = 24
-#: A call with this many queries, or entries in its sets, may round those by this share of the noise.
+#: A call with more queries, or entries in its sets, may round those by this share of the noise.
 _MANY_QUERIES, _MUCH_WORK, _ROUNDING = 1024, 2**23, 1e-3
 #: About what float32 loses of a variance.
 _EPSILON = 1e-6

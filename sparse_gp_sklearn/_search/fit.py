@@ -11,6 +11,7 @@ from .._data.shards import Source
 from .._data.training import Training
 from .._execution.backend import HostArray
 from .._execution.chunks import Engine
+from .._inference.prior import Rounding
 from .._likelihood.base import Likelihood
 from .._likelihood.gaussian import Gaussian
 from .._model.model import History, Model
@@ -70,9 +71,8 @@ def fit_model(
     )
     many, default = rows.size > STAGES[0], settings.kernel is None
     rounding, hasty = ROUNDING * settings.tol * many, many and default and rows.size <= HASTY_ROWS
-    search = Search(
-        engine, scales, settings.max_iter, settings.tol, report, rng, rounding * default, hasty
-    )
+    of_race = Rounding(kernel=rounding * default)
+    search = Search(engine, scales, settings.max_iter, settings.tol, report, rng, of_race, hasty)
     entrants = Entrants(settings, kinds, training, scales, seed, before)
     first, refined = entrants.first(), _is_refined(settings, plan)
 

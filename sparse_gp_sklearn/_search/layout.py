@@ -16,6 +16,7 @@ from .._execution.backend import HostArray
 from .._execution.chunks import Chunked, Engine, Rows
 from .._execution.partitions import PartitionedChunks
 from .._inference.objective import Approximation
+from .._inference.prior import Rounding
 from .._model.parts import Partition, Parts, Selection
 from .._validation import is_auto
 from .problem import Problem, chunked
@@ -136,7 +137,9 @@ class Setup:
     def points(self, layout: Layout) -> HostArray:
         """The pseudo-points, unless they have no effect."""
         one_block = not (self.in_shards or layout.labels.any())
-        exact = self.settings.resolve_prediction(1) == "block" and self.plan.approximation.power == 1
+        exact = (
+            self.settings.resolve_prediction(1) == "block" and self.plan.approximation.power == 1
+        )
         return layout.selection.Z[: 0 if one_block and exact else None]
 
     def problem(
@@ -172,5 +175,5 @@ class Setup:
             candidate.hyperprior,
             self.reading.sites,
             tolerance,
-            self.rounding * size * bool(len(Z)),
+            Rounding(gradient=self.rounding * size),
         )

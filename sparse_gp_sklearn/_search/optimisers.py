@@ -25,7 +25,7 @@ _MOST_HOLDS = 5
 _HOPE = 4.0
 #: Steps that keep gaining less than they promised end a search after this many.
 _NEWTON_WINDOW = 4
-#: A quadratic model is trusted for one unchecked step if the last gain was this share of its promise.
+#: One step may go unchecked if the last gain was this share of its promise.
 _KEPT_PROMISE = (0.7, 1.5)
 #: That step is the last if promises that shrink at their last rate next fall under this many least
 #: gains. A promise counts for no more than the second number of them, since early rates mislead.

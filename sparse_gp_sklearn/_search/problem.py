@@ -18,7 +18,7 @@ from .._inference.objective import (
     evaluate_independent,
 )
 from .._inference.posterior import Posterior
-from .._inference.prior import Prior
+from .._inference.prior import NO_ROUNDING, Prior, Rounding
 from .._inference.sites import Propagation
 from .._likelihood.base import Likelihood
 from .._progress import Report
@@ -91,8 +91,7 @@ class Problem:
     #: If it is not Gaussian, with how far from settled its sites may be, in nats.
     likelihood: Likelihood | None = None
     tolerance: float = 0.0
-    #: As in :class:`Prior`.
-    rounding: float = 0.0
+    rounding: Rounding = NO_ROUNDING
 
     @cached_property
     def sites(self) -> Propagation | None:
@@ -172,8 +171,7 @@ class Search:
     tol: float
     report: Report
     rng: np.random.RandomState
-    #: As in :class:`Prior`.
-    rounding: float = 0.0
+    rounding: Rounding = NO_ROUNDING
     #: As in :class:`Stopping`, for the race.
     unchecked: bool = False
     #: Once a report has asked to stop, every later stage stops at its start.

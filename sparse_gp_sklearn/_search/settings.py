@@ -21,7 +21,7 @@ EXACT_ROWS, EXACT_SITES = 2000, 1000
 #: Larger blocks gain little, and cost the square of their size for each row.
 BLOCK_SIZE = 256
 INDUCING = 256
-NEIGHBORS = 160
+NEIGHBORS = 159
 
 LIKELIHOODS = {
     "gaussian": Gaussian,
