@@ -69,13 +69,13 @@ class Projections:
         """Keep all the rows if they fit, in place of those that others have kept for longest."""
         if (room := _KEPT_ELEMENTS - self._elements) < 0:
             return None
-        with _LOCK:
-            for other in reversed(list(_KEPT)):
-                if (room := room - other._elements * (other is not self)) < 0:
-                    del _KEPT[other]
-                    other._needed = 0
         kept = every()
         with _LOCK:
+            _KEPT.pop(self, None)
+            for other in reversed(list(_KEPT)):
+                if (room := room - other._elements) < 0:
+                    del _KEPT[other]
+                    other._needed = 0
             _KEPT[self] = kept
         return kept
 
