@@ -18,7 +18,7 @@ from ..selection import GreedyVarianceSelector
 _NEGLIGIBLE = 0.1
 #: Above this share of the variance of y, noise hides what half of the pseudo-points would add.
 NOISY = 0.01
-#: Neighbours double from the fewest, while each new pair of them gains a prediction this many nats.
+#: Neighbours multiply from the fewest, while each new pair of them gains a prediction this many nats.
 #: With its query, a set then fills BLAS's tiles.
 _FEWEST_NEIGHBORS = 31
 WORTH_A_PAIR = 2e-6
@@ -81,7 +81,7 @@ def enough_neighbors(
     price = WORTH_A_PAIR * max(width / _USUAL_WIDTH, 1.0)
     k, current = _FEWEST_NEIGHBORS, mean_log_std(_FEWEST_NEIGHBORS)
     while k < most:
-        more = min(2 * k + 1, most)
+        more = 2 * k + 1 if 4 * k < most else most
         following = mean_log_std(more)
         if current - following < price * (more**2 - k**2):
             break
