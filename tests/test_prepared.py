@@ -42,7 +42,7 @@ def outputs(classify):
 @pytest.mark.parametrize("classify", [False, True])
 def test_rows_projected_once_give_the_same_model(monkeypatch, classify):
     found = outputs(classify)
-    monkeypatch.setattr(projected, "_MOST_ELEMENTS", 0)
+    monkeypatch.setattr(projected, "MOST_ELEMENTS", 0)
     assert_allclose(found, outputs(classify), rtol=1e-8, atol=1e-8)
 
 

@@ -11,8 +11,8 @@ from .._execution.numpy_backend import NUMPY
 from .._execution.threads import Workers
 from .prior import Prior, Projection
 
-#: The most numbers that it holds: 128 MB.
-_MOST_ELEMENTS = 2**24
+#: The most numbers in projections that outlast a pass: 256 MB.
+MOST_ELEMENTS = 2**25
 #: Chunks in a piece of the rows that one thread projects.
 _PIECE_CHUNKS = 3
 
@@ -38,7 +38,7 @@ class Projected(Prior):
         if prior.backend is not NUMPY or (packing := prior.frozen(X)) is prior:
             return None
         kernel, n = packing.covariance, len(X)
-        if n * (kernel.width + len(prior.Z)) > _MOST_ELEMENTS:
+        if n * (kernel.width + len(prior.Z)) > MOST_ELEMENTS:
             return None
         packed, V = np.empty((n, kernel.width)), np.empty((n, len(prior.Z)))
 

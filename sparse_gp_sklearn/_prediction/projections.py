@@ -10,11 +10,11 @@ from .._execution.backend import HostArray
 from .._execution.chunks import Rows
 from .._execution.threads import Workers
 from .._inference.posterior import Posterior
-from .._inference.projected import pieces
+from .._inference.projected import MOST_ELEMENTS, pieces
 from .conditional import Observed
 
-#: The numbers that all the living rules together may keep between calls: 256 MB.
-_KEPT_ELEMENTS = 2**25
+#: The numbers that all the living rules together may keep between calls.
+_KEPT_ELEMENTS = MOST_ELEMENTS
 #: All rows are projected once queries have needed this share of them, counting repeats.
 _WORTH_KEEPING = 0.5
 

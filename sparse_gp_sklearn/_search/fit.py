@@ -70,7 +70,9 @@ def fit_model(
         earlier.posterior.prior.covariance if earlier else None,
     )
     many, default = rows.size > STAGES[0], settings.kernel is None
-    rounding, hasty = ROUNDING * settings.tol * many, many and default and rows.size <= HASTY_ROWS
+    rounding = ROUNDING * settings.tol * many
+    # With sites, the information is too rough a curvature to take a step on trust.
+    hasty = many and default and rows.size <= HASTY_ROWS and not sites
     of_race = Rounding(kernel=rounding * default)
     search = Search(engine, scales, settings.max_iter, settings.tol, report, rng, of_race, hasty)
     entrants = Entrants(settings, kinds, training, scales, seed, before)
