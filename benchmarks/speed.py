@@ -49,7 +49,8 @@ def one_query(n: int) -> Record:
     parts = _drawn(partial(synthetic, d=6), n)
     model, record = _fitted(*parts)
     rng = np.random.default_rng(0)
-    seconds = warm(lambda: model.predict(rng.choice(parts[1], 1), return_std=True), 0.2)[1]
+    window = min(n / 25_000, 4.0)  # long enough to outlast a busy moment of the machine
+    seconds = warm(lambda: model.predict(rng.choice(parts[1], 1), return_std=True), window)[1]
     return record | {"seconds": seconds}
 
 
