@@ -18,7 +18,7 @@ from ..selection import GreedyVarianceSelector
 _NEGLIGIBLE = 0.1
 #: Above this share of the variance of y, noise hides what half of the pseudo-points would add.
 NOISY = 0.01
-#: Neighbours multiply from the fewest, while each new pair of them gains a prediction this many nats.
+#: Neighbours multiply from the fewest, while each new pair gains a prediction this many nats.
 #: With its query, a set then fills BLAS's tiles.
 _FEWEST_NEIGHBORS = 31
 WORTH_A_PAIR = 2e-6
