@@ -60,7 +60,7 @@ class Arguments(NamedTuple):
         if tuple(K.shape) == shape and tuple(K_bar.shape) == (*shape[:-1], 1):
             return self.backend.matmul(K.mT, K_bar)[..., 0]
         both = (A if tuple(A.shape) == shape else xp.broadcast_to(A, shape) for A in (K_bar, K))
-        return xp.einsum("...ij,...ij->...j", *both)
+        return self.backend.column_dots(*both)[..., 0, :]
 
 
 @dataclass(frozen=True, eq=False)

@@ -93,11 +93,14 @@ class Setup:
         return bool(self.source and self.source.shards)
 
     @property
+    def _one_block_is_exact(self) -> bool:
+        return self.settings.resolve_prediction(1) == "block" and self.plan.approximation.power == 1
+
+    @property
     def is_exact(self) -> bool:
         """Whether the model will be the exact GP, whatever the pseudo-points."""
         one_block = self.plan.block_size == self.rows.size and self.labels is None
-        local = self.settings.resolve_prediction(1) == "block"
-        return one_block and local and self.plan.approximation.power == 1
+        return one_block and self._one_block_is_exact
 
     def select(self, kernel: Kernel, covariance: Covariance) -> Selection:
         """The pseudo-points, in a kernel's metric."""
@@ -137,10 +140,7 @@ class Setup:
     def points(self, layout: Layout) -> HostArray:
         """The pseudo-points, unless they have no effect."""
         one_block = not (self.in_shards or layout.labels.any())
-        exact = (
-            self.settings.resolve_prediction(1) == "block" and self.plan.approximation.power == 1
-        )
-        return layout.selection.Z[: 0 if one_block and exact else None]
+        return layout.selection.Z[: 0 if one_block and self._one_block_is_exact else None]
 
     def problem(
         self, layout: Layout, candidate: Candidate, sample: Sample | None = None, keep: bool = False
